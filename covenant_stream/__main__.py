@@ -1,0 +1,3 @@
+from covenant_stream.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""What a gate tells those who watch it: metrics, the stats file, the summary."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from covenant_stream.contract.model import Contract
+from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.window.protocol import Window
+
+
+@dataclass(slots=True)
+class Tally:
+    """One contract version's verdicts since the last commit. Each record is in exactly one count."""
+
+    contract: Contract
+    model: str
+    passed: int = 0
+    blocked: int = 0
+    warned: int = 0
+    tombstones: int = 0
+    proved: int = 0
+    violations: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By label and rule."""
+    blocking_violations: int = 0
+    batches: list[tuple[int, float]] = field(default_factory=list)
+    """The size of each batch, and the seconds that judging it took."""
+
+    @property
+    def records(self) -> int:
+        return self.passed + self.blocked + self.warned + self.tombstones
+
+    def add(self, outcome: Outcome, seconds: float) -> None:
+        violations = self.violations
+        blocked = blocking = 0
+        for verdict in outcome.verdicts:
+            blocked += verdict.blocked
+            for violation in verdict.violations:
+                violations[violation.label, violation.rule] += violation.count
+                if violation.blocks:
+                    blocking += violation.count
+        self.blocked += blocked
+        self.blocking_violations += blocking
+        self.warned += len(outcome.verdicts) - blocked
+        self.tombstones += outcome.tombstones
+        self.passed += outcome.count - outcome.tombstones - len(outcome.verdicts)
+        self.proved += outcome.proved
+        self.batches.append((outcome.count, seconds))
+
+
+class Observer:
+    """Override what you need. Calls come from the thread that runs the gate."""
+
+    def contract_live(self, contract: Contract, model: str) -> None:
+        """At the start, and after each good reload."""
+
+    def reload_refused(self, kept: Contract, reason: str) -> None:
+        """The file changed, but `kept` stays in force."""
+
+    def committed(self, tally: Tally, window: Window | None) -> None:
+        """These records have reached their destinations for good."""
+
+    def tick(self) -> None:
+        """Time has passed, with or without records."""
+
+    def close(self) -> None:
+        """The gate has stopped."""

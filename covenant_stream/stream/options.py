@@ -1,0 +1,16 @@
+"""The settings that every running gate has."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateOptions:
+    """Each field is named as its flag's parameter, and as its key in a worker's config file."""
+
+    contract: Path
+    model: str | None = None
+    allow_unenforced: bool = False
+    no_unique: bool = False
+    no_fast_path: bool = False
+    dlq_payload: str = "keep"

@@ -1,0 +1,31 @@
+"""Turns signals into state that a loop reads between batches."""
+
+import os
+import signal
+from types import FrameType
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.stopping = False
+        self.hangups = 0
+        """How many SIGHUPs have come; each loop compares it with what it last saw."""
+
+    def install(self) -> "Signals":
+        """SIGINT or SIGTERM asks for a drain, and a second one exits at once. Main thread only."""
+        signal.signal(signal.SIGINT, self._stop)
+        signal.signal(signal.SIGTERM, self._stop)
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, self._hang_up)
+        return self
+
+    def _stop(self, _number: int, _frame: FrameType | None) -> None:
+        if self.stopping:
+            try:
+                os.write(2, b"covenant: error: stopped by a second signal before the drain finished\n")
+            finally:
+                os._exit(2)
+        self.stopping = True
+
+    def _hang_up(self, _number: int, _frame: FrameType | None) -> None:
+        self.hangups += 1
