@@ -28,7 +28,9 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
-        return sorted(name[:-3].replace("_", "-") for name in files if name.endswith(".py") and name[0] != "_")
+        return sorted(
+            name[:-3].replace("_", "-") for name in files if name.endswith(".py") and name[0] != "_"
+        )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)

@@ -60,7 +60,12 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 def format_flag(*choices: str) -> Callable[[Command], Command]:
     """`--format`, passed as `output_format`; the first choice is the default."""
     return click.option(
-        "--format", "output_format", type=click.Choice(choices), default=choices[0], show_default=True, help="Output format."
+        "--format",
+        "output_format",
+        type=click.Choice(choices),
+        default=choices[0],
+        show_default=True,
+        help="Output format.",
     )
 
 

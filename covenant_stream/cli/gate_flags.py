@@ -12,7 +12,9 @@ from covenant_stream.stream.options import GateOptions
 gate_flags = together(
     contract_flags(required=False),
     setting("--no-unique", is_flag=True, help="Skip the uniqueness rules."),
-    setting("--no-fast-path", is_flag=True, help="Parse every record. The verdicts are the same, only slower."),
+    setting(
+        "--no-fast-path", is_flag=True, help="Parse every record. The verdicts are the same, only slower."
+    ),
     setting(
         "--dlq-payload",
         type=click.Choice(["keep", "omit"]),
@@ -26,5 +28,7 @@ gate_flags = together(
 def gate_options(settings: Mapping[str, Any]) -> GateOptions:
     """Pick a gate's options out of a command's parameters."""
     if settings.get("contract") is None:
-        raise click.UsageError("no contract: give one with -c/--contract", click.get_current_context(silent=True))
+        raise click.UsageError(
+            "no contract: give one with -c/--contract", click.get_current_context(silent=True)
+        )
     return GateOptions(**{field.name: settings[field.name] for field in dataclasses.fields(GateOptions)})

@@ -178,7 +178,9 @@ class Contract:
         known = ", ".join(self.models)
         if name is None:
             if len(self.models) > 1:
-                raise CovenantError(f"contract {self.id} has several models ({known}): choose one with --model")
+                raise CovenantError(
+                    f"contract {self.id} has several models ({known}): choose one with --model"
+                )
             return next(iter(self.models.values()))
         if name not in self.models:
             raise CovenantError(f'contract {self.id} has no model "{name}"; it has: {known}')

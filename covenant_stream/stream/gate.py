@@ -80,7 +80,10 @@ class Gate:
             self._enforce(self._parse())
         except CovenantError as error:
             log.error(
-                "contract not reloaded; %s v%s stays in force: %s", self.contract.id, self.contract.version, error
+                "contract not reloaded; %s v%s stays in force: %s",
+                self.contract.id,
+                self.contract.version,
+                error,
             )
             for observer in self._observers:
                 observer.reload_refused(self.contract, str(error))
@@ -145,7 +148,9 @@ class Gate:
             judge.window = self.window
         self._judge = judge
         hidden = self._dead_letters_logged and model.root.holds_sensitive()
-        self.envelopes = EnvelopeWriter(contract, model.name, omit_payload=hidden or options.dlq_payload == "omit")
+        self.envelopes = EnvelopeWriter(
+            contract, model.name, omit_payload=hidden or options.dlq_payload == "omit"
+        )
         for observer in self._observers:
             observer.contract_live(contract, model.name)
 

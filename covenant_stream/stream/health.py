@@ -37,4 +37,6 @@ class Health:
         probes = list(self._probes.items())
         if not probes:
             return ["starting"]
-        return self.stalled() + [f"{name}: {reason}" for name, probe in probes if (reason := probe.waiting_for)]
+        return self.stalled() + [
+            f"{name}: {reason}" for name, probe in probes if (reason := probe.waiting_for)
+        ]

@@ -22,7 +22,9 @@ class _TextFormatter(logging.Formatter):
 class _JsonFormatter(_TextFormatter):
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage().encode(errors="replace").decode()
-        return orjson.dumps({"ts": self.stamp(record), "level": record.levelname.lower(), "message": message}).decode()
+        return orjson.dumps(
+            {"ts": self.stamp(record), "level": record.levelname.lower(), "message": message}
+        ).decode()
 
 
 def configure_logging(log_format: str, level: int = logging.INFO) -> None:

@@ -45,7 +45,10 @@ class Metrics:
             registry=registry,
         )
         self.contract_info = Gauge(
-            "covenant_contract_info", "The contract versions in force.", ["contract", "version", "hash"], registry=registry
+            "covenant_contract_info",
+            "The contract versions in force.",
+            ["contract", "version", "hash"],
+            registry=registry,
         )
         self.reload_ok = Gauge(
             "covenant_contract_last_reload_successful",

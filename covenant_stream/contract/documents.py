@@ -1,0 +1,227 @@
+"""Reads YAML 1.2 or JSON into plain values that remember their lines.
+
+Keys are always strings. Numbers with a fraction or an exponent become `Decimal`, so no digit is lost.
+"""
+
+import codecs
+import os
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import orjson
+import yaml
+
+from covenant_stream.contract.findings import ContractError, Finding
+from covenant_stream.contract.wording import printable, quoted
+from covenant_stream.errors import CovenantError
+
+MAX_SOURCE_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 64
+MAX_VALUES = 500_000
+"""With aliases expanded."""
+
+_CONSTANTS: dict[str, Any] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,400}|0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+
+
+class LinedDict(dict[str, Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[Any, int] = {}
+
+
+class LinedList(list[Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[Any, int] = {}
+
+
+def line_of(container: object, key: str | int) -> int | None:
+    return container.lines.get(key) if isinstance(container, LinedDict | LinedList) else None
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:
+            return decode_source(file.read(MAX_SOURCE_BYTES + 1), str(path))
+    except OSError as error:
+        raise CovenantError(f"cannot read {printable(str(path))}: {error.strerror}") from error
+
+
+def decode_source(data: bytes, source: str) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark."""
+    if len(data) > MAX_SOURCE_BYTES:
+        raise _malformed(source, f"the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB", None)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise _malformed(source, "this is not UTF-8 text; save the file as UTF-8", line) from error
+
+
+def parse_document(text: str, source: str, findings: list[Finding] | None = None) -> Any:
+    """The file's one document. Repeated keys go to `findings` if that is given, and are raised if not."""
+    builder = _Builder(_without_json_quirks(text), source)
+    try:
+        document = builder.document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line = mark.line + 1 if mark else None
+        raise _malformed(source, _explain(error, text, line), line) from error
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise _malformed(source, f"not valid YAML: {str(error).splitlines()[0]}", None) from error
+    if findings is not None:
+        findings += builder.repeats
+    elif builder.repeats:
+        raise ContractError(source, builder.repeats)
+    return document
+
+
+def plain_scalar(text: str) -> Any:
+    """What unquoted text means in YAML 1.2, where `NO`, `on`, `12:30` and dates are strings."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text, 0 if text[:2] in ("0o", "0x") else 10)
+    if _NOT_FINITE.fullmatch(text):
+        return Decimal(text.replace(".", ""))
+    try:
+        return Decimal(text) if _FLOAT.fullmatch(text) else text
+    except InvalidOperation:
+        return Decimal("NaN")
+
+
+def _malformed(source: str, message: str, line: int | None) -> ContractError:
+    return ContractError(source, [Finding("error", "", message, line, malformed=True)])
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, line: int | None) -> str:
+    written = "".join(text.split("\n")[line - 1 : line]) if line else ""
+    if "\t" in written[: len(written) - len(written.lstrip())]:
+        return "not valid YAML: this line is indented with a tab; use spaces"
+    context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    hint = "; put a pattern in single quotes" if "escape" in str(error.problem) else ""
+    return f"not valid YAML: {error.problem}{context}{hint}"
+
+
+def _without_json_quirks(text: str) -> str:
+    """Respell the little of JSON that the YAML parser does not take, keeping the lines."""
+    if not text.lstrip().startswith(("{", "[")):
+        return text
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text
+
+    def respell(found: re.Match[str]) -> str:
+        token = found[0]
+        if token == "\\\\":
+            return token
+        character = orjson.loads(f'"{token}"')
+        return f"\\U{ord(character):08x}"
+
+    quirks = r"\\\\|\\u[dD][89abAB]..\\u....|[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
+    return re.sub(quirks, respell, text.replace("\t", " "))
+
+
+class _Builder:
+    """Builds from parser events, so that depth and size are refused before they cost anything."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self._events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._source = source
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._deepest = 0
+        self.repeats: list[Finding] = []
+
+    def document(self) -> Any:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self._value(event, "", 0)
+                if found is not None and value is not None:
+                    raise self._refuse("a second YAML document starts here; keep one to a file", event)
+                found = found if value is None else value
+        return found
+
+    def _refuse(self, message: str, event: yaml.Event) -> ContractError:
+        return _malformed(self._source, message, _line(event))
+
+    def _spend(self, values: int, depth: int, event: yaml.Event) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self._refuse(f"nested deeper than the limit of {MAX_DEPTH} levels", event)
+        if self._values > MAX_VALUES:
+            raise self._refuse(f"more than the limit of {MAX_VALUES} values, with aliases expanded", event)
+
+    def _value(self, event: Any, path: str, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(f"the alias *{event.anchor} has no complete anchor before it", event)
+            value, size, height = self._anchors[event.anchor]
+            self._spend(size, depth + height, event)
+            return value
+        if event.tag not in (None, "!") and event.tag not in _CORE_TAGS:
+            raise self._refuse(f"the YAML tag {quoted(event.tag)} is not supported", event)
+        values_before, deepest_before, self._deepest = self._values, self._deepest, depth
+        self._spend(1, depth, event)
+        if isinstance(event, yaml.ScalarEvent):
+            is_text = event.tag in ("!", "tag:yaml.org,2002:str") or (event.style and not event.tag)
+            value = event.value if is_text else plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._list(path, depth)
+        else:
+            value = self._dict(path, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._values - values_before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _list(self, path: str, depth: int) -> LinedList:
+        items = LinedList()
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.lines[len(items)] = _line(event)
+            items.append(self._value(event, f"{path}[{len(items)}]", depth + 1))
+        return items
+
+    def _dict(self, path: str, depth: int) -> LinedDict:
+        entries = LinedDict()
+        written: dict[str, int] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._refuse("a key must be plain text", event)
+            key, line = event.value, _line(event)
+            key_path = f"{path}.{key}" if path else key
+            value = self._value(next(self._events), key_path, depth + 1)
+            if key == "<<" and not event.style:
+                self._merge(entries, value, event)
+            elif key in written:
+                message = f"{quoted(key)} is given twice; the first is on line {written[key]}"
+                self.repeats.append(Finding("error", key_path, message, line, malformed=True))
+            else:
+                entries[key] = value
+                entries.lines[key] = written[key] = line
+        return entries
+
+    def _merge(self, entries: LinedDict, merged: Any, event: yaml.Event) -> None:
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, LinedDict):
+                raise self._refuse("only a mapping can be merged with <<", event)
+            for key in [key for key in other if key not in entries]:
+                entries[key] = other[key]
+                entries.lines[key] = other.lines[key]
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 0

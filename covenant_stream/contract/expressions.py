@@ -1,0 +1,137 @@
+"""Cross-field checks in CEL: their lint, and their evaluation on a record."""
+
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_math, ext_strings
+from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.wrappers_pb2 import StringValue
+
+from covenant_stream.contract.kinds import kind_of
+from covenant_stream.contract.model import Field
+from covenant_stream.contract.values import instant
+from covenant_stream.contract.wording import quoted, suggestion
+
+_LITERALS_AND_COMMENTS = re.compile(
+    r"""[rR]('''|\"\"\"|['"]).*?\1|('''|\"\"\"|['"])(?:\\.|.)*?\2|//[^\n]*""", re.DOTALL
+)
+_NAME = "[A-Za-z_][A-Za-z0-9_]*+"
+_REFERENCE = re.compile(rf"(?<![\w.])this\b((?:\.{_NAME}(?!\s*\())*)")
+_PRESENCE_TEST = re.compile(rf"\bhas\(\s*this(?:\.{_NAME})+\s*\)")
+# Numbers stay dynamic, because CEL's checker refuses `double > int` although its runtime compares them.
+_STATIC_TYPES = {"timestamp": cel.Type.TIMESTAMP, "boolean": cel.Type.BOOL} | dict.fromkeys(
+    ("string", "uuid", "date", "time"), cel.Type.STRING
+)
+
+
+@lru_cache(maxsize=64)
+def _environment(typed: tuple[tuple[str, str], ...] = ()) -> Any:
+    variables = {"this": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)}
+    variables |= {name: _STATIC_TYPES[type_name] for name, type_name in typed}
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings(), ext_math.ExtMath()])
+
+
+def _references(expr: str) -> list[list[str]]:
+    """The chain of field names after each `this`."""
+    return [chain.split(".")[1:] for chain in _REFERENCE.findall(_LITERALS_AND_COMMENTS.sub("''", expr))]
+
+
+def _reason(error: object) -> str:
+    first_line = str(error).partition("\n")[0]
+    return re.sub(r"^[A-Z_]+: (ERROR: <input>:)?| \[[A-Z_]+\]$| \(in container ''\)", "", first_line)
+
+
+def lint_expression(expr: str, root: Field) -> Iterator[tuple[bool, str]]:
+    """Each problem, with whether it is an error."""
+    typed = set()
+    for chain in _references(expr):
+        field = root
+        for name in chain:
+            if field.type != "object":
+                break
+            if name not in field.fields:
+                yield field.strict, f"there is no field {quoted(name)}{suggestion(name, field.fields)}"
+                break
+            field = field.fields[name]
+        else:
+            if field.type in _STATIC_TYPES and not field.nullable:
+                typed.add((".".join(["this", *chain]), field.type))
+    try:
+        _environment().compile(expr)
+        checked = _environment(tuple(sorted(typed))).compile(_PRESENCE_TEST.sub("true", expr))
+    except RuntimeError as error:
+        yield True, f"not valid CEL: {_reason(error)}"
+        return
+    if checked.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        yield True, f"the expression gives {checked.return_type().name().lower()}, not true or false"
+
+
+class Expression:
+    def __init__(self, expr: str, root: Field) -> None:
+        self._program = _environment().compile(expr)
+        chains = _references(expr)
+        self.reads = frozenset(chain[0] for chain in chains if chain) if all(chains) else None
+        """The top-level fields that it reads; None if that may be any."""
+        self._converters = {name: _converter(field) for name, field in root.fields.items()}
+
+    def evaluate(self, record: dict[str, Any]) -> bool | str:
+        """Whether the record passes, or why that could not be worked out."""
+        names = record if self.reads is None else self.reads & record.keys()
+        this = {name: self._converters.get(name, _untyped)(record[name]) for name in sorted(names)}
+        try:
+            result = self._program.eval(data={"this": this})
+        except RuntimeError as error:
+            return _reason(error)
+        kind = result.type()
+        if kind == cel.Type.BOOL:
+            return bool(result.value())
+        return _reason(result.value()) if kind == cel.Type.ERROR else "it gave neither true nor false"
+
+
+def _untyped(value: Any) -> Any:
+    kind = type(value)
+    if kind is str:
+        # The binding cuts a plain string at its first NUL.
+        return StringValue(value=value) if "\0" in value else value
+    if kind is dict:
+        return {_key(key): _untyped(item) for key, item in value.items()}
+    if kind is list:
+        return [_untyped(item) for item in value]
+    return float(value) if kind is Decimal else value
+
+
+def _key(key: str) -> str:
+    """Keeps a key with a NUL from being cut, and so from posing as another."""
+    return key.replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+def _timestamp(text: str) -> Timestamp:
+    seconds, fraction = instant(text)
+    return Timestamp(seconds=seconds, nanos=int(fraction[:9].ljust(9, "0")))
+
+
+def _converter(field: Field) -> Callable[[Any], Any]:
+    """Gives a value the CEL type that its field declares, whichever way it was written."""
+    convert: Callable[[Any], Any] = _untyped
+    if field.one_of:
+        by_class = {cls: _converter(variant) for variant in field.one_of for cls in kind_of(variant).classes}
+        return lambda value: by_class.get(type(value), _untyped)(value)
+    if field.type == "timestamp":
+        convert = _timestamp
+    elif field.type in ("float", "decimal"):
+        convert = float
+    elif field.whole_floats:
+        convert = int
+    elif field.items:
+        item = _converter(field.items)
+        convert = lambda values: [item(value) for value in values]  # noqa: E731
+    elif field.fields or field.values:
+        declared = {name: _converter(child) for name, child in field.fields.items()}
+        other = _converter(field.values) if field.values else _untyped
+        convert = lambda entries: {_key(k): declared.get(k, other)(v) for k, v in entries.items()}  # noqa: E731
+    takes = kind_of(field).takes
+    return lambda value: convert(value) if takes(value) else _untyped(value)

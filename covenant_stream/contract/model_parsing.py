@@ -1,0 +1,132 @@
+"""Reads and lints a model, with its terms that span fields or records."""
+
+from decimal import Decimal
+
+from covenant_stream.contract.field_parsing import parse_fields
+from covenant_stream.contract.kinds import SCALAR, kind_of
+from covenant_stream.contract.model import Check, Field, Model, Sla, Threshold
+from covenant_stream.contract.rules.base import TermError, typed_term
+from covenant_stream.contract.sections import Section
+from covenant_stream.contract.wording import quoted, suggestion
+
+MODEL_KEYS = ("fields", "strict", "description", "event_time", "unique_together", "checks", "quality", "sla")
+SLA_KEYS = ("freshness", "late_data_window", "max_silence")
+CHECK_KEYS = ("name", "expr", "description")
+MEASURES = {
+    "min_completeness": ("field",),
+    "min_share": ("field", "value"),
+    "max_share": ("field", "value"),
+    "max_violation_rate": (),
+    "min_rows": (),
+    "max_rows": (),
+}
+"""Each quality measure, with the keys that say what it measures."""
+THRESHOLD_KEYS = ("field", "value", *MEASURES)
+
+
+def parse_model(name: str, section: Section) -> Model:
+    section.require("fields")
+    strict = section.flag("strict")
+    root = Field("object", fields=parse_fields(section, strict), strict=strict)
+    if section.raw.get("fields") == {}:
+        section.error("fields", "a model needs at least one field")
+    event_time = section.text("event_time")
+    if event_time is not None:
+        field = _find(section, "event_time", event_time, root)
+        if field and field.type != "timestamp":
+            section.error("event_time", f"{quoted(event_time)} has type {field.type}, not timestamp")
+    return Model(
+        name,
+        root.fields,
+        strict,
+        description=section.text("description"),
+        event_time=event_time,
+        unique_together=_parse_composite_keys(section, root),
+        checks=_parse_checks(section, root),
+        quality=tuple(
+            threshold
+            for entry in section.sections("quality", THRESHOLD_KEYS)
+            for threshold in _thresholds(entry, root)
+        ),
+        sla=_parse_sla(section.section("sla", SLA_KEYS), event_time),
+    )
+
+
+def _find(section: Section, key: str, path: str, root: Field) -> Field | None:
+    if steps := root.locate(path):
+        return steps[-1][1]
+    labels = [label for label, _ in root.walk() if label]
+    if path in labels:
+        section.error(key, f"{quoted(path)} is inside an array, a map or `one_of`, so it is not one value")
+    else:
+        section.error(key, f"there is no field {quoted(path)}{suggestion(path, labels)}")
+    return None
+
+
+def _parse_composite_keys(section: Section, root: Field) -> tuple[tuple[str, ...], ...]:
+    keys: list[tuple[str, ...]] = []
+    for paths in section.entries("unique_together"):
+        if not (isinstance(paths, list | tuple) and paths and all(isinstance(path, str) for path in paths)):
+            section.malformed("unique_together", "expected a list of lists of fields, such as [[a, b]]")
+            break
+        for path in paths:
+            _find(section, "unique_together", path, root)
+        if len(set(paths)) < len(paths) or any(set(paths) == set(key) for key in keys):
+            section.error("unique_together", f"{quoted(paths)} repeats a field or another key")
+        keys.append(tuple(paths))
+    return tuple(keys)
+
+
+def _parse_checks(model: Section, root: Field) -> tuple[Check, ...]:
+    checks: dict[str, Check] = {}
+    for section in model.sections("checks", CHECK_KEYS):
+        # Imported here so that a contract without checks does not load the CEL runtime.
+        from covenant_stream.contract.expressions import lint_expression
+
+        section.require("name", "expr")
+        name, expr = section.text("name"), section.text("expr")
+        if name is None or expr is None:
+            continue
+        if name in checks or not name.strip():
+            section.error("name", "each check needs a name of its own")
+        for is_error, message in lint_expression(expr, root):
+            (section.error if is_error else section.warning)("expr", message)
+        checks[name] = Check(name, expr)
+    return tuple(checks.values())
+
+
+def _thresholds(section: Section, root: Field) -> list[Threshold]:
+    measures = [measure for measure in MEASURES if measure in section]
+    if not measures and section.is_mapping:
+        section.error(None, f"a threshold needs one of: {', '.join(MEASURES)}")
+    path, value = section.text("field"), section.raw.get("value")
+    field = None if path is None else _find(section, "field", path, root)
+    if field and value is not None:
+        try:
+            if field.type not in SCALAR:
+                raise TermError(f"a share cannot be taken of a field of type {field.type}")
+            typed_term(value, kind_of(field))
+        except TermError as error:
+            section.error("value", str(error))
+    for key in ("field", "value"):
+        if measures and key in section and not any(key in MEASURES[measure] for measure in measures):
+            section.error(key, f"`{key}` means nothing to {measures[0]}")
+    thresholds = []
+    for measure in measures:
+        needs = MEASURES[measure]
+        section.require(*needs)
+        limit = section.whole(measure) if measure.endswith("_rows") else section.share(measure)
+        if limit is not None:
+            thresholds.append(
+                Threshold(
+                    measure, Decimal(limit), path if needs else None, value if "value" in needs else None
+                )
+            )
+    return thresholds
+
+
+def _parse_sla(section: Section, event_time: str | None) -> Sla:
+    for key in ("freshness", "late_data_window"):
+        if key in section and event_time is None:
+            section.error(key, f"`{key}` needs the model's `event_time` field")
+    return Sla(*map(section.duration, SLA_KEYS))

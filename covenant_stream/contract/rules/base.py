@@ -1,0 +1,113 @@
+"""What every value rule provides. Parser, compiler, diff and docs use only this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any, ClassVar, NamedTuple
+
+from covenant_stream.contract.kinds import Kind
+from covenant_stream.contract.rules.facets import Facet
+from covenant_stream.contract.wording import as_json, quoted
+
+
+class TermError(ValueError):
+    """A rule's value in the contract makes no sense."""
+
+
+class Example(NamedTuple):
+    field: str
+    """A field's definition, as one line of YAML."""
+    passes: tuple[str, ...]
+    fails: tuple[str, ...]
+    """Values, as JSON text."""
+
+
+class Operand(NamedTuple):
+    """The names by which generated code knows the value under test."""
+
+    written: str
+    """As it was parsed."""
+    viewed: str
+    """As `Kind.view` gives it."""
+    bind: Callable[[object], str]
+    """Gives a name for any object, so that no contract text is ever pasted into code."""
+
+
+class Rule(ABC):
+    key: ClassVar[str]
+    """Its key in a contract, and its id in a violation."""
+    types: ClassVar[frozenset[str]]
+    summary: ClassVar[str]
+    examples: ClassVar[tuple[Example, ...]]
+    term_schema: ClassVar[Mapping[str, Any]]
+    """The JSON Schema of its value in a contract."""
+    ordered: ClassVar[bool] = True
+    """False where `implies` can only recognise an equal rule, so that a change may cut either way."""
+    needs_digits: ClassVar[bool] = False
+    """Whether it would be misled by a number that was rounded to a float."""
+
+    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+        """`term` is its value in the contract, and `siblings` the field's whole definition."""
+        self.term = term
+        self.type = kind.name
+
+    @classmethod
+    def is_off(cls, term: Any) -> bool:
+        """Whether this term asks for nothing."""
+        return False
+
+    @abstractmethod
+    def condition(self, value: Operand) -> str:
+        """A Python expression that is true if a value of the right type passes."""
+
+    @abstractmethod
+    def complaint(self) -> str:
+        """What is said of a value that fails, such as "is below min 0"."""
+
+    def implies(self, other: "Rule") -> bool:
+        """Whether every value that passes this rule is sure to pass the other."""
+        return self == other
+
+    def conflict(self, other: "Rule") -> str | None:
+        """Why no value can pass both this and another rule of the field, if so."""
+        return None
+
+    def facet(self) -> Facet | None:
+        return None
+
+    def _meaning(self) -> object:
+        return self.term
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and (self.key, self._meaning()) == (other.key, other._meaning())
+
+    def __hash__(self) -> int:
+        return hash((self.key, self._meaning()))
+
+    def __repr__(self) -> str:
+        return f"{self.key}: {as_json(self.term)}"
+
+
+def whole_term(term: Any, least: int = 0) -> int:
+    if type(term) is not int or not least <= term < 2**63:
+        raise TermError(f"must be a whole number, {least} or more, not {quoted(term)}")
+    return term
+
+
+def number_term(term: Any) -> Decimal:
+    if type(term) not in (int, Decimal):
+        raise TermError(f"must be a number, not {quoted(term)}")
+    number = Decimal(term)
+    if not number.is_finite() or abs(number.adjusted()) > 308 or len(number.as_tuple().digits) > 400:
+        raise TermError(f"must be a finite number that a double can hold, not {quoted(term)}")
+    return number
+
+
+def typed_term(term: Any, kind: Kind) -> Any:
+    """A value of the field's own type, as rules view it."""
+    if type(term) is Decimal:
+        number_term(term)
+    if not kind.takes(term):
+        hint = "; put it in quotes" if term is not None and kind.takes(as_json(term)) else ""
+        raise TermError(f"{quoted(term)} is not {kind.noun}{hint}")
+    return kind.read(term)

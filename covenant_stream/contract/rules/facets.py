@@ -1,0 +1,45 @@
+"""What a rule can tell the fast path and the columnar check, which never run it on a value.
+
+A value that has the facet is sure to pass the rule. One that lacks it goes to the record check.
+"""
+
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+
+class Bound(NamedTuple):
+    limit: Any
+    """As the field's type views it: an int, a float, a `Decimal`, a date's text or an `Instant`."""
+    lower: bool
+    exclusive: bool
+
+
+class Size(NamedTuple):
+    """Code points of a string, or items of an array."""
+
+    least: int = 0
+    most: int | None = None
+
+
+class Matches(NamedTuple):
+    pattern: str
+    """RE2, searched for anywhere in the text."""
+
+
+class Among(NamedTuple):
+    values: tuple[Any, ...]
+    """As written in the contract."""
+
+
+class Digits(NamedTuple):
+    """At most so many digits before and after the point; None is any number."""
+
+    whole: int | None = None
+    fraction: int | None = None
+
+
+class Multiple(NamedTuple):
+    step: Decimal
+
+
+Facet = Bound | Size | Matches | Among | Digits | Multiple

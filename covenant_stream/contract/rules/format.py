@@ -1,0 +1,38 @@
+"""The `format` rule."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from covenant_stream.contract.formats import FORMATS
+from covenant_stream.contract.kinds import Kind
+from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError
+from covenant_stream.contract.rules.facets import Matches
+from covenant_stream.contract.wording import as_json, quoted, suggestion
+
+
+class Format(Rule):
+    key, types = "format", frozenset({"string"})
+    ordered = False
+    term_schema: ClassVar = {"enum": list(FORMATS)}
+    summary = "A well-known form of text."
+    examples = tuple(
+        Example(f"{{type: string, format: {name}}}", (as_json(form.valid),), (as_json(form.invalid),))
+        for name, form in FORMATS.items()
+    )
+
+    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, kind, siblings)
+        if not isinstance(term, str) or term not in FORMATS:
+            raise TermError(
+                f"{quoted(term)} is not one of: {', '.join(FORMATS)}{suggestion(str(term), FORMATS)}"
+            )
+
+    def condition(self, value: Operand) -> str:
+        return f"{value.bind(FORMATS[self.term].tester())}({value.written})"
+
+    def complaint(self) -> str:
+        return f"is not a valid {self.term}"
+
+    def facet(self) -> Matches | None:
+        sure = FORMATS[self.term].sure_pattern
+        return Matches(f"^(?:{sure})$") if sure else None

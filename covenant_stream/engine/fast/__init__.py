@@ -1,0 +1,1 @@
+"""The fast path: proves records clean on their raw bytes, without parsing them."""

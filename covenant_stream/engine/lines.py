@@ -1,0 +1,71 @@
+"""Cuts a byte stream into runs of whole lines, in bounded memory."""
+
+import codecs
+import hashlib
+from typing import Any
+
+from covenant_stream.engine.payloads import MAX_RECORD_BYTES
+from covenant_stream.engine.verdict import Oversized
+from covenant_stream.errors import CovenantError
+
+_HEAD_BYTES = 1024
+_WRONG_STARTS = {
+    codecs.BOM_UTF16_LE + b"{\0": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
+    codecs.BOM_UTF16_BE + b"\0{": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
+    b"\x1f\x8b\x08": "is gzip-compressed; pass it through `gzip -dc`",
+    b"\x28\xb5\x2f\xfd": "is zstd-compressed; pass it through `zstd -dc`",
+}
+
+
+class LineSplitter:
+    """Gives runs in which every line ends in LF. A CR before it, and a leading byte-order mark, are dropped."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._at_start = True
+        self._overflow: Any = None
+        self._size = 0
+
+    @property
+    def mid_line(self) -> bool:
+        return bool(self._unfinished)
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        """`data` must be shorter than the record limit."""
+        runs: list[bytes | Oversized] = []
+        line_end = data.find(b"\n")
+        reach = len(data) if line_end < 0 else line_end
+        # One byte of slack is for a CR; the judge applies the exact limit.
+        if self._overflow or len(self._unfinished) + reach > MAX_RECORD_BYTES + 1:
+            self._skim(data[:reach])
+            if line_end < 0:
+                return runs
+            runs.append(Oversized(bytes(self._unfinished), self._size, self._overflow.hexdigest()))
+            self._unfinished, self._overflow, self._at_start = bytearray(), None, False
+            data = data[line_end + 1 :]
+        whole = data.rfind(b"\n") + 1
+        if whole:
+            runs.append(self._tidy(b"".join((self._unfinished, memoryview(data)[:whole]))))
+            self._unfinished = bytearray()
+        self._unfinished += data[whole:]
+        return runs
+
+    def finish(self) -> list[bytes | Oversized]:
+        """A last line needs no line end."""
+        return self.feed(b"\n") if self._unfinished else []
+
+    def _skim(self, part: bytes) -> None:
+        if not self._overflow:
+            self._overflow, self._size = hashlib.sha256(self._unfinished), len(self._unfinished)
+            self._unfinished = self._unfinished[:_HEAD_BYTES]
+        self._overflow.update(part)
+        self._size += len(part)
+
+    def _tidy(self, run: bytes) -> bytes:
+        if self._at_start:
+            self._at_start = False
+            for start, problem in _WRONG_STARTS.items():
+                if run.startswith(start):
+                    raise CovenantError(f"the input {problem}")
+            run = run.removeprefix(codecs.BOM_UTF8)
+        return run.replace(b"\r\n", b"\n") if b"\r" in run else run

@@ -1,0 +1,69 @@
+"""Reads a payload as one JSON value, within the stated limits and without losing digits that matter."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import orjson
+
+from covenant_stream.engine.verdict import Headers
+
+MAX_RECORD_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 128
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+SHALLOW_BYTES = 2 * MAX_DEPTH
+"""No valid JSON this short can be too deep."""
+
+# A double keeps 15 digits, and fewer at the far ends of its range.
+_MAY_BE_ROUNDED = re.compile(rb"[0-9][0-9.]{15}|[eE][-+]?[0-9]{3}")
+_STRING_OR_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(-?[0-9][-+.0-9eE]*+)')
+
+
+def too_deep(payload: bytes, value: Any) -> bool:
+    if payload.count(b"[") + payload.count(b"{") <= MAX_DEPTH:
+        return False
+    level = [] if type(value) is str else [value]
+    for _ in range(MAX_DEPTH):
+        inside = (outer.values() if type(outer) is dict else outer for outer in level)
+        level = [inner for items in inside for inner in items if type(inner) in (dict, list)]
+    return bool(level)
+
+
+def with_exact_digits(payload: bytes, value: Any) -> Any:
+    """The parsed value, with each number that a float could not hold as a `Decimal`."""
+    if not _MAY_BE_ROUNDED.search(payload):
+        return value
+    quoted_numbers = _STRING_OR_NUMBER.sub(lambda token: token[1] or b'"%b"' % token[2], payload)
+    return _restore(value, orjson.loads(quoted_numbers))
+
+
+def _restore(value: Any, written: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _restore(item, written[key]) for key, item in value.items()}
+    if kind is list:
+        return list(map(_restore, value, written))
+    if kind is not float:
+        return value
+    try:
+        exact = Decimal(written)
+    except InvalidOperation:
+        # The exponent is beyond even a Decimal; the nearest one on the same side of zero will do.
+        exact = Decimal(re.split("[eE]", written)[0] + "e-999999999")
+    return value if exact == Decimal(repr(value)) else exact
+
+
+def why_unreadable(payload: bytes, error: orjson.JSONDecodeError, headers: Headers | None = None) -> str:
+    """Never quotes the payload, which may hold something sensitive."""
+    if not payload:
+        return "the record is empty"
+    framed = len(payload) >= 5 and payload[0] == 0
+    if framed or any(name == "__value_schema_id" for name, _ in headers or ()):
+        return "not JSON: this looks like Schema Registry framing, which is read only with --schema-registry"
+    try:
+        payload.decode()
+    except UnicodeDecodeError as undecodable:
+        return f"not UTF-8 text, at byte {undecodable.start}"
+    if "depth" in error.msg or "recursion" in error.msg:
+        return TOO_DEEP
+    return f"invalid JSON: {error.msg} at column {error.colno}"
