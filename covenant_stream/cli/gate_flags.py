@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from covenant_stream.cli.decoding_flags import decoding_flags
 from covenant_stream.cli.flags import contract_flags, setting, together
 from covenant_stream.stream.options import GateOptions
 
@@ -22,6 +23,7 @@ gate_flags = together(
         show_default=True,
         help="Whether dead letters hold the record. Without it they cannot be replayed.",
     ),
+    decoding_flags,
 )
 
 

@@ -11,6 +11,7 @@ from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch, Outcome, Oversized
 from covenant_stream.engine.window.protocol import Window
 from covenant_stream.errors import CovenantError
+from covenant_stream.stream.decoding import Decoders
 from covenant_stream.stream.observer import Observer, Tally
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.reload import FileWatch
@@ -43,6 +44,7 @@ class Gate:
         self._observers = observers
         self._open_window = open_window
         self._dead_letters_logged = dead_letters_logged
+        self._decoders = Decoders(options)
         self._watch = FileWatch(options.contract)
         self._pending: list[Tally] = []
         self._eviction_logged = False
@@ -139,7 +141,8 @@ class Gate:
     def _enforce(self, contract: Contract) -> None:
         options = self._options
         model = contract.model(options.model)
-        judge = Judge(contract, model.name, fast_path=not options.no_fast_path)
+        decoder = self._decoders.for_model(model)
+        judge = Judge(contract, model.name, decoder=decoder, fast_path=not options.no_fast_path)
         if model.has_unique_keys and not options.no_unique:
             if self.window is None:
                 self.window = self._open_window(contract.policy.unique_window)

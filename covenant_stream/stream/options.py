@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from covenant_stream.stream.decoding.options import DecodingOptions
+
 
 @dataclass(frozen=True, kw_only=True)
-class GateOptions:
+class GateOptions(DecodingOptions):
     """Each field is named as its flag's parameter, and as its key in a worker's config file."""
 
     contract: Path
