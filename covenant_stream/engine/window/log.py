@@ -199,4 +199,4 @@ class ClaimLog:
         if shift:
             for positions in (self._heads, self._links.array[: self.end]):
                 np.maximum(positions, shift, out=positions)
-                positions -= shift
+                np.subtract(positions, shift, out=positions)

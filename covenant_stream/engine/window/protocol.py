@@ -44,7 +44,7 @@ class Claims:
     barred: Collection[int] = ()
     """Records that are blocked anyway: their keys are looked up but not claimed."""
     releasing: Collection[int] = ()
-    """Deletes of a row: never duplicates. Each earlier record holding one of their keys loses all its claims."""
+    """Deletes of a row: never duplicates. An earlier holder of one of their keys loses all its claims."""
     replacing: Collection[int] = ()
     """Updates of a row: they release likewise, and then claim their own keys. Barred ones do neither."""
 

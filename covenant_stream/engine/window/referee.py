@@ -63,28 +63,30 @@ class Referee:
 
     def _holders(self, fingerprint: Fingerprint, lane: int, offset: int) -> tuple[list[Held], bool]:
         """The earlier records that still hold the key, and whether this very record has claimed it."""
-        holders, released, owned = [], [], False
+        holders, obsolete, owned = [], set(), False
         for held in self._find(fingerprint):
-            if held[1] & LANE_MASK == lane and held[2] >= offset:
+            held_lane = held[1] & LANE_MASK
+            if held_lane == lane and held[2] >= offset:
                 owned = owned or held[2] == offset
-            elif self._is_released(held, lane, offset):
-                released.append(held)
-            else:
+                continue
+            releasers = self._releasing_lanes(held, lane, offset)
+            if not releasers:
                 holders.append(held)
-        if released:
+            elif held_lane == lane and lane in releasers:
+                obsolete.add(held)
+        if obsolete:
             # Otherwise each update of a busy row would search through all its earlier versions.
-            self._log.unlink(fingerprint, {position for position, _, _ in released})
-            self._batch[fingerprint] = [held for held in holders if held[0] == _IN_BATCH]
+            self._log.unlink(fingerprint, {position for position, _, _ in obsolete})
+            self._batch[fingerprint] = [
+                held for held in self._batch.get(fingerprint, []) if held not in obsolete
+            ]
+            self._hidden[lane] = max(offset, self._hidden.get(lane, offset))
         return holders, owned
 
-    def _is_released(self, held: Held, lane: int, offset: int) -> bool:
-        for marker in self._find(marker_of(held[1] & LANE_MASK, held[2])):
-            # A replayed record must not see a release that came after it.
-            if marker[1] & LANE_MASK != lane or marker[2] <= offset:
-                for _, stamp, at in (held, marker):
-                    self._hidden[stamp & LANE_MASK] = max(at, self._hidden.get(stamp & LANE_MASK, at))
-                return True
-        return False
+    def _releasing_lanes(self, held: Held, lane: int, offset: int) -> list[int]:
+        """A replayed record must not see a release that came after it."""
+        markers = self._find(marker_of(held[1] & LANE_MASK, held[2]))
+        return [stamp & LANE_MASK for _, stamp, at in markers if stamp & LANE_MASK != lane or at <= offset]
 
     def _first_in_reach(self, holders: list[Held], stamp: int) -> tuple[int, int] | None:
         time, reach = stamp >> LANE_BITS, self._duration_ms

@@ -1,0 +1,147 @@
+-- Judges a batch and reserves the keys of the records that go on: all of the batch, or none of it.
+-- Gives {1, reservations, duplicates, age of the namespace}, or {0, partition, offset} of a claim to wait for.
+
+local duration, lifetime, batch = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
+local RECORD, KEY = '<I4i4I8I8BI2', '<c16I2B'
+local BARRED, RELEASING, REPLACING = 1, 2, 3
+local LONG_HISTORY = 16
+
+local reservations, duplicates = {}, {}
+
+local function marker_of(claim)
+  return struct.pack('<c4i4I8', 'gone', claim.partition, claim.offset)
+end
+
+local function precedes(claim, record)
+  return claim.partition ~= record.partition or claim.offset < record.offset
+end
+
+-- Whoever reads a partition has got past its earlier offsets. A reservation that outlives the lease is never
+-- released by an abort: either its record was committed, or it will be replayed and pass.
+local function stands(claim, record)
+  return claim.token == CONFIRMED or claim.token == token or claim.partition == record.partition
+    or now - claim.reserved >= lease
+end
+
+-- The marker that took this claim away, or else one that may yet do so.
+local function release_of(claim, record)
+  local undecided
+  claim.markers = claim.markers or marker_of(claim)
+  for _, marker in ipairs(claims_of(claim.markers)) do
+    if precedes(marker, record) then
+      if stands(marker, record) then return marker end
+      undecided = marker
+    end
+  end
+  return nil, undecided
+end
+
+local function earlier(a, b)
+  if a.time ~= b.time then return a.time < b.time end
+  if a.partition ~= b.partition then return a.partition < b.partition end
+  return a.offset < b.offset
+end
+
+-- Sets the key's `own` claim, its `holders`, the `first` that it duplicates, and an `undecided` one.
+local function look_up(key, record)
+  local claims = claims_of(key.id)
+  key.holders = {}
+  for _, claim in ipairs(claims) do
+    if same_record(claim, record) then
+      key.own = claim
+    elseif precedes(claim, record) then
+      local released, undecided = release_of(claim, record)
+      claim.obsolete = released and released.token == CONFIRMED and released.partition == record.partition
+      if not released then
+        table.insert(key.holders, claim)
+        if math.abs(claim.time - record.time) <= duration then
+          undecided = undecided or (not stands(claim, record) and claim)
+          if undecided then
+            key.undecided = undecided
+          elseif not key.first or earlier(claim, key.first) then
+            key.first = claim
+          end
+        end
+      end
+    end
+  end
+  if #claims > LONG_HISTORY then remove(key.id, function(claim) return claim.obsolete end) end
+end
+
+-- Each worker reserves under its own token, so a zombie's abort cannot take away its successor's claim.
+local function reserve(id, record, time, expires)
+  local claim = {
+    partition = record.partition, offset = record.offset, time = time,
+    expires = expires, reserved = now, token = token,
+  }
+  local present = false
+  for _, other in ipairs(claims_of(id)) do
+    if same_record(other, claim) then
+      if other.token == CONFIRMED then return end
+      present = present or other.token == token
+    end
+  end
+  if not present then add(id, claim) end
+  reservations[#reservations + 1] = id .. pack_claim(claim)
+end
+
+-- A dead worker may have reserved for this record under an older contract.
+local function withdraw(record, keys)
+  for _, key in ipairs(keys) do
+    if key.own then
+      remove(key.id, function(claim) return claim.token ~= CONFIRMED and same_record(claim, record) end)
+    end
+  end
+end
+
+local function rewrite(record, keys)
+  for _, key in ipairs(keys) do
+    for _, holder in ipairs(key.holders) do
+      reserve(marker_of(holder), record, record.time, math.max(now + lifetime, holder.expires))
+    end
+    if record.kind == REPLACING then reserve(key.id, record, record.time, now + lifetime) end
+  end
+end
+
+-- Gives the claim to wait for, if the verdict hangs on one.
+local function insert(record, keys)
+  local stopped, undecided = record.kind == BARRED, nil
+  for _, key in ipairs(keys) do
+    if key.own then
+      key.first = nil
+    elseif key.first then
+      table.insert(duplicates, {record.index, key.column, key.first.partition, key.first.offset})
+      stopped = stopped or key.blocks
+    else
+      undecided = undecided or key.undecided
+    end
+  end
+  if stopped then return withdraw(record, keys) end
+  if undecided then return undecided end
+  for _, key in ipairs(keys) do
+    if not key.first then reserve(key.id, record, (key.own or record).time, now + lifetime) end
+  end
+end
+
+local at = 1
+while at <= #batch do
+  local record, keys, count = {}, {}, 0
+  record.index, record.partition, record.offset, record.time, record.kind, count, at = struct.unpack(RECORD, batch, at)
+  for i = 1, count do
+    local id, column, blocks
+    id, column, blocks, at = struct.unpack(KEY, batch, at)
+    keys[i] = {id = id, column = column, blocks = blocks == 1}
+    look_up(keys[i], record)
+  end
+  if record.kind == RELEASING or record.kind == REPLACING then
+    rewrite(record, keys)
+  else
+    local undecided = insert(record, keys)
+    if undecided then return {0, undecided.partition, undecided.offset} end
+  end
+end
+-- Redis checks its memory at a script's first write alone, and only if that write can take memory.
+redis.call('HSETNX', state, 'since', string.format('%d', now))
+if redis.call('PTTL', state) < lifetime then redis.call('PEXPIRE', state, ARGV[4]) end
+save()
+return {1, table.concat(reservations), duplicates, now - redis.call('HGET', state, 'since')}
