@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.findings import ContractError, Finding
@@ -13,24 +14,45 @@ def lint_contract(
     text: str, source: str, *, allow_unenforced: bool = False
 ) -> tuple[Contract | None, list[Finding]]:
     """Everything that is wrong with a contract, in order of line, and the contract if none is an error."""
+    contract, _, findings = _read(text, source, allow_unenforced)
+    return contract, findings
+
+
+def convert_contract(text: str, source: str, *, allow_unenforced: bool = False) -> tuple[Contract, Any]:
+    """A contract in any dialect, and the `covenant: 1` document that it comes to."""
+    contract, document, findings = _read(text, source, allow_unenforced)
+    if contract is None:
+        raise ContractError(source, findings)
+    return contract, document
+
+
+def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | None, Any, list[Finding]]:
     findings: list[Finding] = []
     try:
         document = parse_document(text, source, findings)
     except ContractError as error:
-        return None, error.findings
+        return None, None, error.findings
     if document is None:
-        return None, [Finding("error", "", "the file is empty", malformed=True)]
-    contract = replace(contract_from_document(document, findings), source=source, text=text)
+        return None, None, [Finding("error", "", "the file is empty", malformed=True)]
+    translation = None
+    if isinstance(document, dict) and "covenant" not in document:
+        # Imported here so that a contract in our own format does not pay for it.
+        from covenant_stream.contract.dialects import translate
+
+        translation = translate(document, source)
+    if translation:
+        contract, document = translation.contract(findings, allow_unenforced), translation.document
+    else:
+        contract = contract_from_document(document, findings)
     findings.sort(key=lambda finding: finding.line or 0)
-    return None if any(finding.level == "error" for finding in findings) else contract, findings
+    if contract is None or any(finding.level == "error" for finding in findings):
+        return None, None, findings
+    return replace(contract, source=source, text=text), document, findings
 
 
 def parse_contract(text: str, source: str = "<contract>", *, allow_unenforced: bool = False) -> Contract:
     """A contract from its YAML or JSON text. Raises `ContractError` with every problem in it."""
-    contract, findings = lint_contract(text, source, allow_unenforced=allow_unenforced)
-    if contract is None:
-        raise ContractError(source, findings)
-    return contract
+    return convert_contract(text, source, allow_unenforced=allow_unenforced)[0]
 
 
 def load_contract(path: str | os.PathLike[str], *, allow_unenforced: bool = False) -> Contract:

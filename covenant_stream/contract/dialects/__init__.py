@@ -1,0 +1,24 @@
+"""Other contract formats. Each is translated into a `covenant: 1` document, exactly or not at all."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from covenant_stream.contract.dialects.translation import Translation
+
+_JSON_SCHEMA_KEYS = ("$schema", "$id", "$ref", "properties", "allOf", "anyOf", "oneOf")
+
+
+def translate(document: Mapping[str, Any], source: str) -> Translation | None:
+    """None if the document is in no dialect that is known here."""
+    if "apiVersion" in document or document.get("kind") == "DataContract":
+        dialect = "odcs"
+    elif "dataset" in document:
+        dialect = "field_list"
+    elif any(key in document for key in _JSON_SCHEMA_KEYS):
+        dialect = "json_schema"
+    else:
+        return None
+    translation = Translation(document, source)
+    import_module(f"{__name__}.{dialect}").translate(translation)
+    return translation

@@ -1,0 +1,118 @@
+"""A `covenant: 1` document in the making, whose every term remembers where the source states it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from covenant_stream.contract.documents import LinedDict, line_of
+from covenant_stream.contract.findings import Finding
+from covenant_stream.contract.model import Contract, Unenforced, join_path
+from covenant_stream.contract.parsing import FORMAT_VERSION, contract_from_document
+from covenant_stream.contract.sections import Section
+from covenant_stream.contract.wording import as_json
+
+Origin = tuple[str, int | None]
+
+
+def origin(section: Section, key: str | None = None) -> Origin:
+    if key is None or key not in section.raw:
+        return section.path, section.line
+    return join_path(section.path, key), line_of(section.raw, key) or section.line
+
+
+class Terms(LinedDict):
+    """A mapping of the translated document."""
+
+    def __init__(self, section: Section, **terms: Any) -> None:
+        super().__init__()
+        self.origin = origin(section)
+        self.origins: dict[str, Origin] = {}
+        for name, value in terms.items():
+            self.put(name, value, section)
+
+    def put(self, name: str, value: Any, section: Section, key: str | None = None) -> None:
+        """Set a term that comes from a key of the source, unless its value is None."""
+        if value is None:
+            return
+        self[name] = value
+        self.origins[name] = _, line = origin(section, key or name)
+        if line:
+            self.lines[name] = line
+
+    def copy_from(self, section: Section, *keys: str) -> None:
+        for key in keys:
+            self.put(key, section.raw.get(key), section)
+
+    def describe(self, section: Section, *keys: str) -> None:
+        """Copy descriptive keys. One that is not text is left out, as it must never cause a refusal."""
+        for key in keys:
+            if key not in self and isinstance(section.raw.get(key), str):
+            self.copy_from(section, key)
+
+    def append(self, name: str, entry: Any, section: Section) -> None:
+        if name not in self:
+            self.put(name, [], section)
+        if entry not in self[name]:
+            self[name].append(entry)
+
+
+def padded_version(version: str | None) -> str | None:
+    """`2` and `v2.1` as 2.0.0 and 2.1.0."""
+    found = re.fullmatch(r"v?([0-9]+(?:\.[0-9]+){0,2})", version or "")
+    return found[1] + ".0" * (2 - found[1].count(".")) if found else version
+
+
+class Translation:
+    def __init__(self, source_document: Mapping[str, Any], source: str) -> None:
+        self.source = source
+        self.findings: list[Finding] = []
+        self.top = Section(source_document, None, self.findings)
+        self.document = Terms(self.top, covenant=FORMAT_VERSION)
+        self._unenforced: dict[str, tuple[Unenforced, int | None]] = {}
+
+    def cannot_enforce(self, section: Section, key: str | None, reason: str) -> None:
+        """Note a key of the source, or a whole section of it, that the document leaves out."""
+        path, line = origin(section, key)
+        if path not in self._unenforced:
+            term = as_json(section.raw if key is None else section.raw.get(key))
+            self._unenforced[path] = Unenforced(path, reason, term), line
+
+    def contract(self, findings: list[Finding], allow_unenforced: bool) -> Contract | None:
+        """Notes every problem in `findings`, by the source's own paths and lines."""
+        findings += dict.fromkeys(self.findings)
+        if any(finding.level == "error" for finding in self.findings):
+            return None
+        linted: list[Finding] = []
+        contract = contract_from_document(self.document, linted)
+        origins = dict(_origins(self.document, "")) if linted else {}
+        findings += dict.fromkeys(_at_source(finding, origins) for finding in linted)
+        lines = dict(contract.lines)
+        for term, line in self._unenforced.values():
+            if allow_unenforced:
+                findings.append(Finding("warning", term.path, f"not enforced: {term.reason}", line))
+            else:
+                message = f"cannot be enforced: {term.reason} (--allow-unenforced goes on without it)"
+                findings.append(Finding("error", term.path, message, line, malformed=True))
+            lines.setdefault(term.path, line or 1)
+        return replace(contract, unenforced=tuple(term for term, _ in self._unenforced.values()), lines=lines)
+
+
+def _origins(value: Any, path: str) -> Iterator[tuple[str, Origin]]:
+    if isinstance(value, Terms):
+        yield path, value.origin
+        for name, term in value.items():
+            yield join_path(path, name), value.origins.get(name, value.origin)
+            yield from _origins(term, join_path(path, name))
+    elif isinstance(value, list):
+        for index, entry in enumerate(value):
+            yield from _origins(entry, f"{path}[{index}]")
+
+
+def _at_source(finding: Finding, origins: Mapping[str, Origin]) -> Finding:
+    known = finding.path
+    while known not in origins:
+        known = known[: max(known.rfind("."), known.rfind("["), 0)]
+    path, line = origins[known]
+    # What lies below the last known term was copied as it stood.
+    return finding._replace(path=(path + finding.path[len(known) :]).removeprefix("."), line=line)
