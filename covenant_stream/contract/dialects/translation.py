@@ -48,7 +48,7 @@ class Terms(LinedDict):
         """Copy descriptive keys. One that is not text is left out, as it must never cause a refusal."""
         for key in keys:
             if key not in self and isinstance(section.raw.get(key), str):
-            self.copy_from(section, key)
+                self.copy_from(section, key)
 
     def append(self, name: str, entry: Any, section: Section) -> None:
         if name not in self:
