@@ -1,0 +1,1 @@
+"""How a contract changes, and whom that affects."""

@@ -1,0 +1,66 @@
+"""From the paths that consumers write, such as `lines[].sku`, to the fields of a model."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from covenant_stream.contract.model import Field
+
+Keys = tuple[str, ...]
+"""The keys that lead to a field. An array or a `one_of` adds none, and a map's values add `*`."""
+
+ANY_KEY = "*"
+
+
+class Route(NamedTuple):
+    keys: Keys
+    fields: tuple[Field, ...]
+    """Every definition on the way, the last one included."""
+    complete: bool
+    """False if the path goes on past what the contract declares."""
+
+
+def related(one: Keys, other: Keys) -> bool:
+    """Whether they are the same field, or one is inside the other."""
+    return all(first == second for first, second in zip(one, other, strict=False))
+
+
+def inside(inner: Keys, outer: Keys) -> bool:
+    return inner[: len(outer)] == outer
+
+
+def resolve(root: Field, path: str) -> Route:
+    """As much of a path as is declared. A literal key wins, and `[]` may be left out."""
+    best = Route((), (), False)
+    for name, way in sorted(_children(root), key=lambda child: -len(child[0])):
+        if not path.startswith(name):
+            continue
+        rest = path[len(name) :]
+        while rest.startswith("[]"):
+            rest = rest[2:]
+        if not rest:
+            return Route((name,), way, True)
+        if rest[0] == ".":
+            below = resolve(way[-1], rest[1:])
+            route = Route((name, *below.keys), (*way, *below.fields), below.complete)
+            if route.complete:
+                return route
+            best = max(best, route, key=lambda found: len(found.keys))
+    return best
+
+
+def locations(roots: Sequence[Field], path: str) -> set[Keys]:
+    """Where a path leads in any of these versions of a model; failing that, its nearest declared parent."""
+    routes = [resolve(root, path) for root in roots]
+    return {route.keys for route in routes if route.complete} or {
+        route.keys for route in routes if route.keys
+    }
+
+
+def _children(field: Field) -> Iterator[tuple[str, tuple[Field, ...]]]:
+    for name, child in field.fields.items():
+        yield name, (child,)
+    if field.values:
+        yield ANY_KEY, (field.values,)
+    for inner in (field.items, *field.one_of):
+        if inner:
+            yield from ((name, (inner, *way)) for name, way in _children(inner))
