@@ -97,7 +97,7 @@ def _java(main_class, *arguments, heap="256m", jvm=_QUICK_JVM):
 
 
 def run_tool(main_class, *arguments, seconds=120):
-    """The output of one of Kafka's own programs, such as `org.apache.kafka.tools.consumer.ConsoleConsumer`."""
+    """The output of a Kafka program, such as `org.apache.kafka.tools.consumer.ConsoleConsumer`."""
     done = subprocess.run(_java(main_class, *arguments), capture_output=True, timeout=seconds, check=False)
     assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")[-2000:]
     return done.stdout

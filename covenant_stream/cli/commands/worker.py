@@ -1,0 +1,57 @@
+"""`covenant worker`: the gate between Kafka topics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from covenant_stream.cli.flags import FILE, Address, setting
+from covenant_stream.cli.gate_flags import gate_flags
+from covenant_stream.cli.kafka_flags import worker_flags
+
+_EPILOG = """\b
+Examples:
+  covenant worker -c orders.yaml --brokers localhost:9092 --create-topics \\
+      --from orders.raw --to orders --dlq-topic orders.dlq
+  covenant worker --config worker.yaml --delivery exactly-once
+"""
+
+
+@click.command(epilog=_EPILOG)
+@gate_flags
+@worker_flags
+@setting("--dlq", type=FILE, help="Append dead letters to this file instead of a topic.")
+@setting("--stats", type=FILE, help="Keep the counts in this JSON file.")
+@setting(
+    "--http",
+    type=Address(),
+    default="127.0.0.1:9464",
+    show_default=True,
+    help="Where to serve /metrics, /healthz and /readyz, or off.",
+)
+@setting(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Log format."
+)
+def command(**settings: Any) -> int:
+    """Enforce contracts between Kafka topics.
+
+    Clean records go from the raw topic to the validated one untouched, and the rest become dead letters.
+    A changed contract file takes effect by itself. SIGINT or SIGTERM drains.
+    """
+    return run_worker(settings)
+
+
+def run_worker(settings: Mapping[str, Any]) -> int:
+    """`settings` are the running command's parameters; one that was not given takes the worker's default."""
+    from covenant_stream.stream.signals import Signals
+
+    signals = Signals().install()
+
+    from covenant_stream.cli.worker_config import load_worker
+    from covenant_stream.kafka.worker import run_routes
+    from covenant_stream.stream.logs import configure_logging
+
+    config = load_worker(settings)
+    configure_logging(config.log_format)
+    run_routes(config.routes, config.http, signals)
+    return 0

@@ -1,0 +1,203 @@
+"""Sends each judged record where it belongs, in a form that its topic will take."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Protocol
+
+from covenant_stream.engine.envelope import EnvelopeWriter, Source
+from covenant_stream.engine.verdict import Headers, Verdict
+from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.cluster import Topic
+from covenant_stream.kafka.ports import Refused
+from covenant_stream.kafka.records import Place, Records
+from covenant_stream.kafka.writers import Row, Writer
+
+HEADER_PREFIX = "covenant."
+
+_USUAL_MAX_BYTES = 1_000_000
+_SMALLEST_DEAD_LETTER = 512
+_RECORD_OVERHEAD = 128
+_HEADER_OVERHEAD = 10
+_CLOCK_SLACK_MS = 60_000
+_LIMITS_TRUSTED_MS = 5_000
+
+
+class LineFile(Protocol):
+    def write(self, lines: list[bytes]) -> None: ...
+
+    def sync(self) -> None: ...
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        writer: Writer,
+        describe: Callable[[str], Topic],
+        raw: str,
+        valid: str,
+        dead: str | LineFile,
+        compressing: bool = False,
+    ) -> None:
+        """`dead` is a topic or a file. While `compressing`, a record's size says little of its fate."""
+        self._writer = writer
+        self._describe = describe
+        self._raw, self._valid, self._dead = raw, valid, dead
+        self._compressing = compressing
+        self._topics: dict[str, Topic] = {}
+        self._surveyed_ms = 0
+        self._refused: dict[Place, str] = {}
+        self._dead_letter_room: dict[Place, int] = {}
+
+    @property
+    def raw_partitions(self) -> int:
+        return self._topics[self._raw].partitions
+
+    def survey(self, now_ms: int) -> None:
+        """Learn the topics' partitions and limits afresh."""
+        outputs = [self._valid, self._dead] if isinstance(self._dead, str) else [self._valid]
+        self._topics = {name: self._describe(name) for name in [self._raw, *outputs]}
+        self._surveyed_ms = now_ms
+        for name in outputs:
+            self._writer.fit_batches(self._topics[name].max_bytes)
+
+    def refusals(self, records: Records, now_ms: int) -> dict[int, str]:
+        """The records that cannot go to the validated topic, with the reasons."""
+        refused = self._beyond_limits(records, now_ms)
+        if refused and now_ms - self._surveyed_ms > _LIMITS_TRUSTED_MS:
+            self.survey(now_ms)
+            refused = self._beyond_limits(records, now_ms)
+        if self._refused or records.unreadable_headers:
+            for index in range(len(records)):
+                place = records.place(index)
+                if place in records.unreadable_headers:
+                    refused[index] = "a header's name is not UTF-8, so the record cannot be forwarded intact"
+                elif place in self._refused:
+                    refused[index] = self._refused[place]
+        return refused
+
+    def blame(self, refusal: Refused, place: Place) -> None:
+        """This record was refused when it was sent alone."""
+        if refusal.topic == self._valid:
+            self._refused[place] = str(refusal)
+            return
+        room = self._dead_letter_room[place] = self._room_for(place) // 2
+        if refusal.topic != self._dead or room < _SMALLEST_DEAD_LETTER // 2:
+            raise CovenantError(f"{refusal}. Check its max.message.bytes and cleanup.policy")
+
+    def forget_blame(self) -> None:
+        self._refused.clear()
+        self._dead_letter_room.clear()
+
+    def send(
+        self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
+    ) -> None:
+        self._writer.write(self._valid, self._forwarded(records, verdicts))
+        if not verdicts:
+            return
+        if isinstance(self._dead, str):
+            partitions = self._partitions(self._dead, records)
+            letters = [self._dead_letter(records, each, partitions, envelopes, now_ms) for each in verdicts]
+            self._writer.write(self._dead, letters)
+        else:
+            self._dead.write([self._line(records, verdict, envelopes, now_ms) for verdict in verdicts])
+
+    def flush(self) -> None:
+        self._writer.flush()
+        if not isinstance(self._dead, str):
+            self._dead.sync()
+
+    def _beyond_limits(self, records: Records, now_ms: int) -> dict[int, str]:
+        """Only clear cases: each saves a failed cycle, and the broker decides the close ones."""
+        topic = self._topics[self._valid]
+        found: dict[int, str] = {}
+
+        def refuse(breaches: Iterable[bool], reason: str) -> None:
+            message = f"topic {topic.name} does not take {reason}"
+            found.update((index, message) for index, breach in enumerate(breaches) if breach)
+
+        most = topic.max_bytes
+        if most is not None and records.size > most and not self._compressing:
+            refuse((len(value or b"") > most for value in records.values), f"a size over {most} bytes")
+        if topic.compacted and None in records.keys:
+            refuse((key is None for key in records.keys), "a record without a key, as it is compacted")
+        stamps = records.timestamps
+        if topic.max_lead_ms is not None:
+            latest = now_ms + topic.max_lead_ms + _CLOCK_SLACK_MS
+            if max(stamps) > latest:
+                refuse((stamp > latest for stamp in stamps), f"a timestamp over {topic.max_lead_ms} ms ahead")
+        if topic.max_age_ms is not None:
+            earliest = now_ms - topic.max_age_ms - _CLOCK_SLACK_MS
+            if min(stamps) < earliest:
+                refuse(
+                    (0 <= stamp < earliest for stamp in stamps), f"a timestamp over {topic.max_age_ms} ms old"
+                )
+        return found
+
+    def _partitions(self, topic: str, records: Records) -> list[int]:
+        count = self._topics[topic].partitions
+        if count == self.raw_partitions:
+            return records.partitions
+        # Records without a key stay together, and so stay in order.
+        places = zip(records.partitions, records.keys, strict=True)
+        return [partition % count if key is None else -1 for partition, key in places]
+
+    def _forwarded(self, records: Records, verdicts: Sequence[Verdict]) -> Iterable[Row]:
+        timestamps = records.timestamps
+        if 0 in timestamps:
+            # The client reads 0 as "now"; 1 ms is the nearest that it can write.
+            timestamps = [timestamp or 1 for timestamp in timestamps]
+        partitions = self._partitions(self._valid, records)
+        rows = zip(records.values, records.keys, partitions, timestamps, records.headers, strict=True)
+        if not verdicts:
+            return rows
+        goes_on = [True] * len(records)
+        for verdict in verdicts:
+            goes_on[verdict.index] = not verdict.blocked
+        return compress(rows, goes_on)
+
+    def _source(self, records: Records, index: int) -> Source:
+        timestamp = records.timestamps[index]
+        return Source(self._raw, *records.place(index), timestamp if timestamp >= 0 else None)
+
+    def _line(self, records: Records, verdict: Verdict, envelopes: EnvelopeWriter, now_ms: int) -> bytes:
+        source = self._source(records, verdict.index)
+        return envelopes.render(verdict, source.offset, now_ms, source)
+
+    def _room_for(self, place: Place) -> int:
+        topic = self._topics.get(self._dead) if isinstance(self._dead, str) else None
+        return self._dead_letter_room.get(place) or (topic and topic.max_bytes) or _USUAL_MAX_BYTES
+
+    def _dead_letter(
+        self,
+        records: Records,
+        verdict: Verdict,
+        partitions: list[int],
+        envelopes: EnvelopeWriter,
+        now_ms: int,
+    ) -> Row:
+        """Shrinks the envelope first, then gives up the larger of the key and the headers, then both."""
+        index = verdict.index
+        place, source, key = records.place(index), self._source(records, index), records.keys[index]
+        ours = [
+            (f"{HEADER_PREFIX}source.topic", source.topic.encode()),
+            (f"{HEADER_PREFIX}source.partition", b"%d" % source.partition),
+            (f"{HEADER_PREFIX}source.offset", b"%d" % source.offset),
+        ]
+        theirs = [
+            header for header in records.headers[index] or () if not header[0].startswith(HEADER_PREFIX)
+        ]
+        dropped = ["headers"] if place in records.unreadable_headers else []
+        total = self._room_for(place) - _RECORD_OVERHEAD - _size_of(ours)
+        while True:
+            room = total - len(key or b"") - _size_of(theirs)
+            envelope = envelopes.render(verdict, source.offset, now_ms, source, max(room, 0), dropped)
+            if len(envelope) <= room or not (key or theirs):
+                return envelope, key, partitions[index], 0, [*theirs, *ours]
+            if _size_of(theirs) >= len(key or b""):
+                theirs, dropped = [], [*dropped, "headers"]
+            else:
+                key, dropped = None, [*dropped, "key"]
+
+
+def _size_of(headers: Headers) -> int:
+    return sum(len(name.encode()) + len(value or b"") + _HEADER_OVERHEAD for name, value in headers)

@@ -1,0 +1,71 @@
+"""The metrics that only a Kafka route has. `topic` is always the raw topic."""
+
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from covenant_stream.kafka.cycle import Cycle
+
+_LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200)
+
+
+class WorkerMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.lag = Gauge(
+            "covenant_consumer_lag",
+            "Offsets between the committed one and the end, for this worker's partitions.",
+            ["topic", "partition"],
+            registry=registry,
+        )
+        self.commits = Counter("covenant_commits", "Cycles committed.", ["topic"], registry=registry)
+        self.aborts = Counter("covenant_aborts", "Cycles rolled back.", ["topic"], registry=registry)
+        self.lost = Counter(
+            "covenant_records_lost_to_retention",
+            "Records deleted from the raw topic before they were judged.",
+            ["topic"],
+            registry=registry,
+        )
+        self.last_commit = Gauge(
+            "covenant_last_commit_timestamp_seconds",
+            "When the route last committed, or else when it started.",
+            ["topic"],
+            registry=registry,
+        )
+        self.ready = Gauge(
+            "covenant_route_ready", "0 while /readyz names this route.", ["topic"], registry=registry
+        )
+        self.latency = Histogram(
+            "covenant_end_to_end_latency_seconds",
+            "From a record's timestamp to its commit, for the first record of each batch.",
+            ["topic"],
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+
+
+class RouteMetrics:
+    def __init__(self, metrics: WorkerMetrics, topic: str) -> None:
+        self._topic = topic
+        self._lag = metrics.lag
+        self._lagging: set[int] = set()
+        self._commits = metrics.commits.labels(topic)
+        self._last_commit = metrics.last_commit.labels(topic)
+        self._latency = metrics.latency.labels(topic)
+        self.aborts = metrics.aborts.labels(topic)
+        self.lost = metrics.lost.labels(topic)
+        self.ready = metrics.ready.labels(topic)
+        self._last_commit.set_to_current_time()
+
+    def committed(self, cycle: Cycle, now_ms: int) -> None:
+        self._commits.inc()
+        self._last_commit.set(now_ms / 1000)
+        for records in cycle.batches:
+            if records and records.timestamps[0] > 0:
+                self._latency.observe(max(now_ms - records.timestamps[0], 0) / 1000)
+
+    def set_lag(self, lags: Mapping[int, int]) -> None:
+        for partition in self._lagging - lags.keys():
+            self._lag.remove(self._topic, str(partition))
+        for partition, lag in lags.items():
+            self._lag.labels(self._topic, str(partition)).set(lag)
+        self._lagging = set(lags)

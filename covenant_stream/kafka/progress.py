@@ -1,0 +1,111 @@
+"""How a running route is doing: whether it is ready, how far behind, and whether it has reached the end."""
+
+import logging
+import time
+from contextlib import suppress
+
+from covenant_stream.errors import UnavailableError
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.metrics import RouteMetrics
+from covenant_stream.kafka.reader import whole_topic
+from covenant_stream.kafka.route import Route
+from covenant_stream.kafka.session import Session
+from covenant_stream.kafka.source import GroupSource
+from covenant_stream.stream.health import Probe
+
+log = logging.getLogger(__name__)
+
+_SURVEY_SECONDS = 1.0
+_HICCUP_SECONDS = 1.5
+"""A wait shorter than this is part of normal running."""
+_REMINDER_SECONDS = 30.0
+
+
+class Progress:
+    def __init__(
+        self,
+        route: Route,
+        cluster: Cluster,
+        source: GroupSource,
+        session: Session,
+        metrics: RouteMetrics,
+        probe: Probe,
+    ) -> None:
+        self._topic = route.raw
+        self._cluster, self._source, self._session = cluster, source, session
+        self._metrics, self._probe = metrics, probe
+        self._next_survey = self._next_reminder = 0.0
+        self._last_well = time.monotonic()
+        self._unreachable: str | None = None
+        self._goals = self._ends() if route.exit_at_end else None
+
+    @property
+    def at_end(self) -> bool:
+        """With `--exit-at-end`: whether the group has committed all that the topic held at the start."""
+        return self._goals == {}
+
+    def update(self, hold: str | None) -> None:
+        now, session = time.monotonic(), self._session
+        self._probe.beat()
+        if now >= self._next_survey:
+            self._survey()
+            self._next_survey = time.monotonic() + _SURVEY_SECONDS
+        if self._goals:
+            self._goals = {
+                number: end for number, end in self._goals.items() if session.positions.get(number, 0) < end
+            }
+        if session.setback is None:
+            self._last_well = now
+        stuck = session.setback if now - self._last_well > _HICCUP_SECONDS else None
+        problem = hold or self._unreachable or stuck
+        self._log(problem, now)
+        waiting_for = problem or self._starting()
+        if waiting_for != self._probe.waiting_for:
+            self._probe.waiting_for = waiting_for
+            self._metrics.ready.set(waiting_for is None)
+
+    def _starting(self) -> str | None:
+        if not self._session.joined:
+            return "joining the consumer group"
+        if loading := self._session.loading:
+            return f"restoring partitions {', '.join(map(str, loading))}"
+        return None
+
+    def _log(self, problem: str | None, now: float) -> None:
+        if problem and now >= self._next_reminder:
+            log.warning("%s: paused: %s", self._topic, problem)
+            self._next_reminder = now + _REMINDER_SECONDS
+        elif not problem and self._next_reminder:
+            log.info("%s: resumed", self._topic)
+            self._next_reminder = 0.0
+
+    def _survey(self) -> None:
+        source, session = self._source, self._session
+        try:
+            if source.troubled:
+                self._cluster.topic(self._topic)
+                source.troubled = False
+            self._unreachable = None
+        except UnavailableError as error:
+            self._unreachable = str(error)
+            return
+        with suppress(UnavailableError):
+            self._metrics.set_lag(
+                {number: max(source.end(number) - at, 0) for number, at in session.positions.items()}
+            )
+            self._see_what_others_did()
+
+    def _see_what_others_did(self) -> None:
+        goals, session = self._goals or {}, self._session
+        others = goals.keys() - session.positions.keys() - set(session.loading)
+        if others and session.joined:
+            for partition, checkpoint in self._source.checkpoints(others).items():
+                if checkpoint.offset >= goals[partition]:
+                    del goals[partition]
+
+    def _ends(self) -> dict[int, int]:
+        return {
+            number: offsets.stop
+            for number, offsets in whole_topic(self._cluster, self._topic).items()
+            if offsets.stop
+        }

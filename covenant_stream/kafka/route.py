@@ -1,0 +1,68 @@
+"""The settings of one route: a raw topic, its contract, and where records go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.connection import Connection
+from covenant_stream.stream.options import GateOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    gate: GateOptions
+    connection: Connection
+    raw: str
+    valid: str
+    dlq_topic: str | None = None
+    dlq: Path | None = None
+    group: str | None = None
+    exactly_once: bool = False
+    commit_interval_ms: int | None = None
+    create_topics: bool = False
+    exit_at_end: bool = False
+    unique_store: str | None = field(default=None, repr=False)
+    stats: Path | None = None
+
+    def __post_init__(self) -> None:
+        if (self.dlq_topic is None) == (self.dlq is None):
+            raise CovenantError("give one place for dead letters: --dlq-topic TOPIC or --dlq FILE")
+        if self.dlq is not None and self.exactly_once:
+            raise CovenantError("a file cannot join a transaction: use --dlq-topic with exactly-once")
+        topics = [self.raw, *self.outputs]
+        if len(set(topics)) < len(topics):
+            raise CovenantError(f"--from, --to and --dlq-topic must differ, but are {', '.join(topics)}")
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.valid] if self.dlq_topic is None else [self.valid, self.dlq_topic]
+
+    @property
+    def commit_seconds(self) -> float:
+        """Exactly-once commits more often by default, as its readers see nothing until it does."""
+        usual = 100 if self.exactly_once else 500
+        return (usual if self.commit_interval_ms is None else self.commit_interval_ms) / 1000
+
+    def group_for(self, contract_id: str) -> str:
+        return self.group or f"covenant-gate.{contract_id}.{self.raw}"
+
+
+def check_together(routes: Sequence[Route], groups: Sequence[str]) -> None:
+    """What the routes of one worker must not share. A raw topic names its route in metrics."""
+    shared = {
+        "raw topic": [route.raw for route in routes],
+        "group": groups,
+        "dead-letter file": [str(route.dlq) for route in routes if route.dlq],
+        "stats file": [str(route.stats) for route in routes if route.stats],
+    }
+    for what, names in shared.items():
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise CovenantError(f"two routes of one worker cannot share the {what} {repeated[0]}")
+    leads_to = {(route.connection.brokers, route.raw): route.outputs for route in routes}
+    for brokers, start in leads_to:
+        reached = {start}
+        for _ in routes:
+            reached = {topic for raw in reached for topic in leads_to.get((brokers, raw), ())}
+            if start in reached:
+                raise CovenantError(f"the routes form a loop: what leaves {start} comes back to it")

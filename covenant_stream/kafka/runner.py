@@ -1,0 +1,199 @@
+"""Runs one route: checks it, wires its session to Kafka, and reports how it is doing."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from confluent_kafka import Producer
+
+from covenant_stream.contract.model import UniqueWindow
+from covenant_stream.engine.window.durable import DurableWindow
+from covenant_stream.engine.window.protocol import Window
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka.changelog import ChangelogTopic
+from covenant_stream.kafka.claims import ClaimKeeper
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.cycle import Cycle
+from covenant_stream.kafka.dispatch import Dispatcher, LineFile
+from covenant_stream.kafka.keying import scattered_key
+from covenant_stream.kafka.metrics import RouteMetrics
+from covenant_stream.kafka.ports import Clock, Pending
+from covenant_stream.kafka.progress import Progress
+from covenant_stream.kafka.route import Route
+from covenant_stream.kafka.session import Session, SessionWatcher
+from covenant_stream.kafka.source import GroupSource
+from covenant_stream.kafka.writers import AtLeastOnce, ExactlyOnce, Writer
+from covenant_stream.stream.gate import Gate
+from covenant_stream.stream.health import Probe
+from covenant_stream.stream.observer import Observer
+from covenant_stream.stream.signals import Signals
+
+log = logging.getLogger(__name__)
+
+_TRANSACTIONS_SECONDS = 20.0
+_RUNNING_PATIENCE_SECONDS = 2.0
+_KEY_SAMPLE_SECONDS = 1.0
+
+
+class RouteRunner(SessionWatcher):
+    """Build it, `check` it, `run` it, and `close` it whatever happened."""
+
+    def __init__(self, route: Route, observers: list[Observer], metrics: RouteMetrics, probe: Probe) -> None:
+        self.route = route
+        self._metrics, self._probe = metrics, probe
+        self._clock = Clock()
+        self._cleanup = ExitStack()
+        self._changelog: ChangelogTopic | None = None
+        self._unkept_window: DurableWindow | None = None
+        self._keeps_claims = False
+        self._next_key_sample = 0.0
+        self._cluster = self._cleanup.enter_context(Cluster(route.connection))
+        self._gate = self._cleanup.enter_context(closing(Gate(route.gate, observers, self._open_window)))
+        self.group = route.group_for(self._gate.contract.id)
+
+    def check(self) -> None:
+        """Everything that can be known to be wrong before a record is read."""
+        route, cluster = self.route, self._cluster
+        self._check_topics()
+        self._changelog = ChangelogTopic(cluster, route.raw, self.group)
+        if self._unkept_window is not None:
+            self._changelog.prepare(self._gate.contract.policy.unique_window.duration_ms)
+        source = GroupSource(cluster, route.raw, self.group, self._metrics.lost.inc)
+        self._source = self._cleanup.enter_context(closing(source))
+        self._writer = self._cleanup.enter_context(closing(self._open_writer()))
+        properties = route.connection.properties
+        codec = properties.get("compression.type") or properties.get("compression.codec") or "none"
+        self._dispatcher = Dispatcher(
+            self._writer, cluster.topic, route.raw, route.valid, self._dead_letters(), codec != "none"
+        )
+        self._dispatcher.survey(self._clock.now_ms())
+        self._start_writer()
+        self._session = Session(
+            self._gate, source, self._writer, self._dispatcher, route.commit_seconds, self, self._clock
+        )
+        self._cleanup.callback(self._session.close)
+        self._progress = Progress(route, cluster, source, self._session, self._metrics, self._probe)
+        cluster.patience = _RUNNING_PATIENCE_SECONDS
+
+    def run(self, signals: Signals, stopping: Callable[[], bool]) -> None:
+        route, gate, session = self.route, self._gate, self._session
+        log.info(
+            "%s: enforcing %s v%s into %s, %s, in group %s",
+            *(route.raw, gate.contract.id, gate.contract.version, route.valid),
+            *("exactly once" if route.exactly_once else "at least once", self.group),
+        )
+        self._source.join(session)
+        hangups = signals.hangups
+        while not (stopping() or self._progress.at_end):
+            forced, hangups = hangups != signals.hangups, signals.hangups
+            if gate.refresh(forced):
+                self._follow_reload()
+            if self._unkept_window is not None and self._changelog is not None:
+                session.keep_claims(ClaimKeeper(self._unkept_window, self._changelog, self._writer))
+                self._unkept_window, self._keeps_claims = None, True
+            session.turn()
+            self._progress.update(gate.hold)
+        self._probe.waiting_for = "stopping"
+        while not session.settled:
+            self._probe.beat()
+            session.turn(draining=True)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def committed(self, cycle: Cycle) -> None:
+        self._metrics.committed(cycle, self._clock.now_ms())
+        partial_view = len(self._session.positions) < self._dispatcher.raw_partitions
+        if self._keeps_claims and partial_view and time.monotonic() >= self._next_key_sample:
+            self._sample_keys(cycle)
+
+    def aborted(self, reason: str) -> None:
+        self._metrics.aborts.inc()
+        reason = self.route.connection.scrub(reason)
+        log.warning("%s: a cycle was rolled back and its records come again: %s", self.route.raw, reason)
+
+    def waiting(self) -> None:
+        self._probe.beat()
+
+    def _check_topics(self) -> None:
+        route, cluster = self.route, self._cluster
+        raw = cluster.topic(route.raw)
+        for name in route.outputs:
+            if route.create_topics:
+                cluster.ensure_topic(name, raw.partitions)
+            topic = cluster.topic(name, "Create it, or pass --create-topics")
+            if name == route.dlq_topic and topic.compacted:
+                raise CovenantError(
+                    f"the dead-letter topic {name} is compacted, so one dead letter would erase another: "
+                    "set its cleanup.policy to delete"
+                )
+
+    def _dead_letters(self) -> str | LineFile:
+        if self.route.dlq is None:
+            return self.route.outputs[-1]
+        from covenant_stream.stream.dead_letter_file import DeadLetterFile
+
+        return self._cleanup.enter_context(closing(DeadLetterFile(self.route.dlq)))
+
+    def _open_writer(self) -> Writer:
+        connection = self.route.connection
+        open_producer = partial(connection.open, Producer)
+        if not self.route.exactly_once:
+            return AtLeastOnce(open_producer, self._source)
+        # The group fences stale workers, so each process can have an id of its own.
+        prefix = connection.properties.get("transactional.id", self.group)
+        return ExactlyOnce(open_producer, self._source, f"{prefix}.{uuid.uuid4().hex}")
+
+    def _start_writer(self) -> None:
+        deadline = time.monotonic() + _TRANSACTIONS_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(Pending):
+                return self._writer.reset()
+        raise CovenantError(
+            f"cannot start transactions on {self.route.connection.brokers}: no transaction coordinator "
+            "answers. With fewer than three brokers, lower transaction.state.log.replication.factor and "
+            "transaction.state.log.min.isr on them; or use --delivery at-least-once"
+        )
+
+    def _open_window(self, limits: UniqueWindow) -> Window:
+        """On a reload, an error from here refuses the new contract."""
+        route = self.route
+        if route.unique_store:
+            from covenant_stream.stream.redis_window import RedisWindow
+
+            self._cluster.topic(route.raw)
+            namespace = f"{route.raw}:{self._cluster.topic_id(route.raw)}:{route.valid}"
+            return self._cleanup.enter_context(closing(RedisWindow(route.unique_store, namespace, limits)))
+        from covenant_stream.engine.window.memory import MemoryWindow
+
+        if self._changelog is not None:
+            self._changelog.prepare(limits.duration_ms)
+        self._unkept_window = MemoryWindow(limits)
+        return self._unkept_window
+
+    def _follow_reload(self) -> None:
+        contract = self._gate.contract
+        if self.route.group_for(contract.id) != self.group:
+            log.warning(
+                "%s: the contract's id has changed, and the default group with it: restart with --group %s, "
+                "or the topic will be read again from its start",
+                *(self.route.raw, self.group),
+            )
+        if self._keeps_claims and self._changelog is not None:
+            with suppress(UnavailableError):
+                self._changelog.prepare(contract.policy.unique_window.duration_ms)
+
+    def _sample_keys(self, cycle: Cycle) -> None:
+        self._next_key_sample = time.monotonic() + _KEY_SAMPLE_SECONDS
+        records = cycle.batches[0]
+        value = records.values[0] if records else None
+        if value and (name := scattered_key(self._gate.model, records.keys[0], value)):
+            self._next_key_sample = float("inf")
+            log.warning(
+                "%s: this worker has only some partitions, and records are not keyed by %s, so a repeat in "
+                "another worker's partition would pass. Key them by it, or use --unique-store",
+                *(self.route.raw, name),
+            )
