@@ -17,8 +17,9 @@ _CONNECT_SECONDS = 3
 _REPLY_SECONDS = 10
 _PASSING_STATES = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|MASTERDOWN|LOADING)\b")
 _BAD_URL = (
-    "the unique store's URL is not valid: write redis://[USER:PASSWORD@]HOST[:PORT][/DB] (rediss:// for TLS), "
-    "with any of / ? # @ [ ] % in the password percent-encoded, and only options that redis-py knows"
+    "the unique store's URL is not valid: write redis://[USER:PASSWORD@]HOST[:PORT][/DB] "
+    "(rediss:// for TLS), with any of / ? # @ [ ] % in the password percent-encoded, "
+    "and only options that redis-py knows"
 )
 
 
@@ -55,7 +56,7 @@ class RedisStore:
             )
         if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
             log.warning(
-                "the unique store at %s evicts keys when it is full, and a repeat of one would pass unnoticed: "
+                "the unique store at %s evicts keys when full, and a repeat of one would pass unnoticed: "
                 "set its maxmemory-policy to noeviction",
                 self.address,
             )

@@ -27,7 +27,7 @@ _PLAIN, _BARRED, _RELEASING, _REPLACING = range(4)
 
 
 class ContendedError(UnavailableError):
-    """A key is reserved by a worker that has not committed yet. Commit what is staged, then offer it again."""
+    """A key is reserved by a worker that has yet to commit. Commit what is staged, then offer it again."""
 
 
 class RedisWindow:
@@ -78,7 +78,7 @@ class RedisWindow:
         ]
 
     def commit(self) -> None:
-        """After an `UnavailableError`, the next call of any kind finishes the job; `abort` does not undo it."""
+        """After an `UnavailableError`, the next call of any kind finishes the job, `abort` included."""
         self.not_fully_checked += self._staged_unchecked
         self._end_cycle(confirm=True)
 

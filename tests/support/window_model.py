@@ -122,7 +122,7 @@ class ModelWindow:
 
 
 class Traffic:
-    """Batches with repeats, sparse and warning keys, barred records and, if `changes`, updates and deletes."""
+    """Repeats, sparse and warning keys, barred records and, if `changes`, updates and deletes."""
 
     def __init__(self, rng, partitions=(0, 1, 2), changes=False, jitter=0):
         self.rng = rng

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from covenant_stream.engine.window.durable import Entry
-from covenant_stream.engine.window.rows import LANE_BITS, LANE_MASK, Rows, lane_of
+from covenant_stream.engine.window.log import ClaimLog
+from covenant_stream.engine.window.rows import FEW_KEYS, LANE_BITS, LANE_MASK, Rows, lane_of
 from covenant_stream.errors import CovenantError
 
 FORMAT_VERSION = 1
@@ -39,7 +40,23 @@ def pack_entries(rows: Rows, max_bytes: int) -> Iterator[Entry]:
         start += count
 
 
-def unpack_entry(partition: int, data: bytes, now_ms: int) -> Rows:
+def load_entry(log: ClaimLog, partition: int, data: bytes, now_ms: int) -> int:
+    """Add an entry's claims to the log, and give its last offset."""
+    body, lane = _checked_body(partition, data), lane_of(partition)
+    count = len(body) // _CLAIM_SIZE
+    if count > FEW_KEYS:
+        low, high, times, offsets = np.frombuffer(body, "<i8").reshape(4, count)
+        log.extend(Rows(low, high, np.minimum(times, now_ms) << LANE_BITS | lane, offsets))
+        return int(offsets[-1])
+    # A quiet topic's changelog is millions of entries of a claim or two.
+    values = struct.unpack(f"<{4 * count}q", body)
+    for at in range(count):
+        low, high, time, offset = values[at::count]
+        log.append((low, high, min(time, now_ms) << LANE_BITS | lane, offset))
+    return int(values[-1])
+
+
+def _checked_body(partition: int, data: bytes) -> bytes:
     where = f"an entry in partition {partition} of the uniqueness changelog"
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise CovenantError(f"{where} was not written by covenant: nothing else may write to that topic")
@@ -49,8 +66,7 @@ def unpack_entry(partition: int, data: bytes, now_ms: int) -> Rows:
             f"{where} has format {version}, and this release reads format {FORMAT_VERSION}: "
             "upgrade covenant-stream"
         )
-    body = memoryview(data)[_HEADER.size :]
+    body = data[_HEADER.size :]
     if not body or len(body) % _CLAIM_SIZE or zlib.crc32(body) != checksum:
         raise CovenantError(f"{where} is damaged: its length or checksum is wrong")
-    low, high, times, offsets = np.frombuffer(body, "<i8").reshape(4, -1)
-    return Rows(low, high, np.minimum(times, now_ms) << LANE_BITS | lane_of(partition), offsets)
+    return body

@@ -134,7 +134,7 @@ class ClaimLog:
     def sort_by_time(self) -> None:
         # The index is given up first: the sort fits in the memory that it took.
         self._reset_index(0)
-        self._links = Pages("I", self._capacity)
+        self._links = Pages("I", self._capacity, searched=True)
         order = Pages("I", len(self) + 1).array[: len(self)]
         order[:] = self._stamps.array[self.start : self.end].argsort(kind="stable")
         spare = Pages("q", len(self) + 1).array[: len(self)]
@@ -153,7 +153,7 @@ class ClaimLog:
     def _reset_index(self, claims: int) -> None:
         # A small index grows in long strides, because each one links every claim again.
         buckets = 1 << max(claims, min(claims * 8, _ROOMY_BUCKETS - 1), 1023).bit_length()
-        heads = Pages("I", buckets)
+        heads = Pages("I", buckets, searched=True)
         self._heads, self._head_items, self._mask = heads.array, heads.items, buckets - 1
 
     def _link(self, start: int, end: int) -> None:
@@ -179,9 +179,9 @@ class ClaimLog:
 
     def _allocate(self, capacity: int) -> None:
         self._capacity = capacity
-        self._columns = [Pages("q", capacity) for _ in Rows._fields]
+        self._columns = [Pages("q", capacity, searched=name == "low") for name in Rows._fields]
         self._low, self._high, self._stamps, self._offsets = self._columns
-        self._links = Pages("I", capacity)
+        self._links = Pages("I", capacity, searched=True)
 
     def _move(self, extra: int) -> None:
         """Go to the front of fresh pages, handing the old ones back along the way."""

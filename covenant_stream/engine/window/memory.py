@@ -7,7 +7,7 @@ import numpy as np
 from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.engine.window.clock import StreamClock
 from covenant_stream.engine.window.durable import Entry
-from covenant_stream.engine.window.entries import pack_entries, unpack_entry
+from covenant_stream.engine.window.entries import load_entry, pack_entries
 from covenant_stream.engine.window.log import ClaimLog
 from covenant_stream.engine.window.protocol import Claims, Duplicate, Origins
 from covenant_stream.engine.window.rows import LANE_BITS, LANE_MASK, lane_of, record_times
@@ -32,7 +32,9 @@ class MemoryWindow:
         self._newest_expired_ms: int | None = None
         self._added_since_sweep = 0
         self._restored_since_sort = 0
-        self._forget_oldest_offsets()
+        self._oldest: dict[int, int] = {}
+        self._unscanned = 0
+        self._dropped_since_scan = 0
         self.evicted_early = 0
         self.not_fully_checked = 0
 
@@ -84,14 +86,15 @@ class MemoryWindow:
     def restore(self, partition: int, data: bytes, now_ms: int) -> int:
         if self._staged:
             raise RuntimeError("commit or abort before restoring")
-        rows = unpack_entry(partition, data, now_ms)
-        self._log.extend(rows)
+        before = len(self._log)
+        last_offset = load_entry(self._log, partition, data, now_ms)
+        added = len(self._log) - before
         self._clock.assign([partition])
-        self._unscanned += len(rows.low)
-        self._restored_since_sort += len(rows.low)
-        if self._limits is not None and len(self._log) > self._limits.max_keys:
+        self._unscanned += added
+        self._restored_since_sort += added
+        if self._limits is not None and before + added > self._limits.max_keys:
             self._slide()
-        return int(rows.offsets.max())
+        return last_offset
 
     def assign(self, partitions: list[int]) -> None:
         self._clock.assign(partitions)
@@ -126,7 +129,7 @@ class MemoryWindow:
         return dict(self._oldest)
 
     def _forget_oldest_offsets(self) -> None:
-        self._oldest: dict[int, int] = {}
+        self._oldest = {}
         self._unscanned = len(self._log)
         self._dropped_since_scan = 0
 

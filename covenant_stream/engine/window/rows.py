@@ -26,6 +26,9 @@ RecordKeys = dict[int, list[tuple[int, Fingerprint]]]
 LANE_BITS = 20
 LANE_MASK = (1 << LANE_BITS) - 1
 
+FEW_KEYS = 12
+"""Up to here, plain Python costs less than the calls into NumPy."""
+
 _HALVES = struct.Struct("<qq")
 
 

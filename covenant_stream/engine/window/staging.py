@@ -8,6 +8,7 @@ from covenant_stream.engine.window.log import ClaimLog
 from covenant_stream.engine.window.protocol import Claims, Duplicate
 from covenant_stream.engine.window.referee import Referee
 from covenant_stream.engine.window.rows import (
+    FEW_KEYS,
     LANE_BITS,
     Ints,
     Mask,
@@ -18,9 +19,6 @@ from covenant_stream.engine.window.rows import (
     keys_by_record,
     lane_of,
 )
-
-FEW_KEYS = 12
-"""Up to here, plain Python costs less than the calls into NumPy."""
 
 
 def stage(
