@@ -1,0 +1,96 @@
+"""Finds the row in each Debezium change event, and says what the change means for its unique keys."""
+
+import hashlib
+from typing import Any
+from uuid import UUID
+
+from covenant_stream.contract.wording import as_json
+from covenant_stream.engine.verdict import Batch, Decoded, Decoder
+from covenant_stream.stream.decoding.connect_types import (
+    Columns,
+    configured_columns,
+    converted,
+    described_columns,
+)
+from covenant_stream.stream.decoding.options import DecodingOptions
+from covenant_stream.stream.decoding.scalars import base64_text
+from covenant_stream.stream.decoding.shape import Shape
+from covenant_stream.stream.decoding.value_decoder import rendered
+
+_CREATE, _READ, _UPDATE, _DELETE, _TRUNCATE, _MESSAGE = "c", "r", "u", "d", "t", "m"
+_NOT_A_CHANGE = 'not a Debezium change event: it has no "op" of c, r, u, d, t or m'
+_NO_ROW = 'the Debezium change event has no row in "after"'
+
+
+class ChangeDecoder:
+    def __init__(self, values: Decoder, row: Shape, options: DecodingOptions) -> None:
+        self._values = values
+        self._row = row
+        self._configured = configured_columns(options.debezium_type, row)
+        self._placeholders = _placeholders(options.debezium_placeholder)
+        self._described: tuple[Any, Columns] = (None, self._configured)
+
+    def __call__(self, batch: Batch) -> Decoded:
+        events = self._values(batch)
+        rows: list[Any] = [None] * len(events.records)
+        unreadable, withheld = dict(events.unreadable), {}
+        unjudged, releasing, replacing = [], [], []
+        for index, value in enumerate(events.records):
+            if batch.payloads[index] is None or index in unreadable:
+                continue
+            wrapped = type(value) is dict and value.keys() == {"schema", "payload"}
+            schema, event = (value["schema"], value["payload"]) if wrapped else (None, value)
+            operation = event.get("op") if type(event) is dict else None
+            if operation in (_CREATE, _READ, _UPDATE):
+                if type(row := event.get("after")) is not dict:
+                    unreadable[index] = _NO_ROW
+                    continue
+                if unchanged := self._take_placeholders(row):
+                    withheld[index] = unchanged
+                rows[index] = converted(row, self._columns(schema))
+                if operation != _CREATE:
+                    replacing.append(index)
+            elif operation == _DELETE:
+                rows[index] = converted(event.get("before"), self._columns(schema))
+                unjudged.append(index)
+                releasing.append(index)
+            elif operation in (_TRUNCATE, _MESSAGE) or (wrapped and event is None):
+                unjudged.append(index)
+            else:
+                unreadable[index] = _NOT_A_CHANGE
+
+        def render(index: int) -> bytes | None:
+            if rows[index] is not None:
+                return rendered(rows[index])
+            return events.render(index) if events.render else None
+
+        return Decoded(rows, unreadable, unjudged, releasing, replacing, withheld, render)
+
+    def _take_placeholders(self, row: dict[str, Any]) -> list[str]:
+        texts, containers = self._placeholders
+        unchanged = [
+            name
+            for name, value in row.items()
+            if (value in texts if type(value) is str else type(value) in (list, dict) and value in containers)
+        ]
+        for name in unchanged:
+            del row[name]
+        return unchanged
+
+    def _columns(self, schema: Any) -> Columns:
+        """An event's own schema outranks the settings. A table's schema seldom changes, so one is kept."""
+        fields = schema.get("fields") if type(schema) is dict else None
+        if type(fields) is not list:
+            return self._configured
+        row = next((field for field in fields if type(field) is dict and field.get("field") == "after"), None)
+        if row != self._described[0]:
+            self._described = (row, self._configured if row is None else described_columns(row, self._row))
+        return self._described[1]
+
+
+def _placeholders(setting: str) -> tuple[frozenset[str], list[Any]]:
+    """The placeholder as each type of column carries it: text, bytes, hstore, and arrays."""
+    data = setting.encode(errors="surrogateescape")
+    texts = frozenset({setting, base64_text(data), data.hex(), as_json({setting: setting})})
+    as_uuid = str(UUID(bytes=hashlib.md5(data, usedforsecurity=False).digest(), version=3))
+    return texts, [[setting], [base64_text(data)], [as_uuid], list(data), {setting: setting}]

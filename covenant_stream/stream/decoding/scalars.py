@@ -1,0 +1,114 @@
+"""Numbers and bytes that stand for something else, as the JSON values that a contract's types take."""
+
+import base64
+import math
+import struct
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from covenant_stream.engine.natives import Opaque, json_value
+
+Convert = Callable[[Any], Any]
+
+MILLIS, MICROS, NANOS = 3, 6, 9
+_MAX_DECIMAL_BYTES = 512
+_MAX_SCALE = 1000
+_EPOCH = date(1970, 1, 1).toordinal()
+_DAYS = range(date.min.toordinal() - _EPOCH, date.max.toordinal() - _EPOCH + 1)
+_MINUTES = [f"{hour:02}:{minute:02}:" for hour in range(24) for minute in range(60)]
+_SECONDS = [f"{second:02}" for second in range(60)]
+_SINGLE = struct.Struct("<f")
+
+
+@lru_cache(maxsize=4096)
+def date_text(days: int) -> str | Opaque:
+    return date.fromordinal(_EPOCH + days).isoformat() if days in _DAYS else Opaque(f"<day {days}>")
+
+
+def time_reader(digits: int) -> Convert:
+    """For a count since midnight, of which a second has 10 ** `digits`."""
+    unit = 10**digits
+
+    def time_text(count: int) -> str | Opaque:
+        seconds, fraction = divmod(count, unit)
+        if not 0 <= seconds < 86400:
+            return Opaque(f"<time {count}>")
+        text = _MINUTES[seconds // 60] + _SECONDS[seconds % 60]
+        return f"{text}.{str(unit + fraction)[1:].rstrip('0')}" if fraction else text
+
+    return time_text
+
+
+def timestamp_reader(digits: int) -> Convert:
+    """For a count since 1970 in UTC."""
+    day_length, time_text = 86400 * 10**digits, time_reader(digits)
+
+    def timestamp_text(count: int) -> str | Opaque:
+        day = date_text(count // day_length)
+        return f"{day}T{time_text(count % day_length)}Z" if type(day) is str else Opaque(f"<instant {count}>")
+
+    return timestamp_text
+
+
+def scaled(unscaled: bytes, scale: int) -> Any:
+    """Of a big-endian, two's-complement integer. With no fraction, it is an integer too."""
+    if not 0 < len(unscaled) <= _MAX_DECIMAL_BYTES or abs(scale) > _MAX_SCALE:
+        return Opaque(f"<decimal of {len(unscaled)} bytes at scale {scale}>")
+    number = int.from_bytes(unscaled, signed=True)
+    if scale <= 0:
+        return json_value(number * 10**-scale)
+    exact = Decimal(f"{number}e-{scale}")
+    return exact if len(unscaled) <= 64 else json_value(exact)
+
+
+def base64_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def double(number: float) -> float | Opaque:
+    return number if math.isfinite(number) else Opaque(repr(number))
+
+
+def single(number: float) -> float | Opaque:
+    """The shortest spelling of a 32-bit float: its producer wrote 0.1, not 0.10000000149."""
+    if not math.isfinite(number):
+        return Opaque(repr(number))
+    for digits in (6, 7, 8):
+        short = float(f"{number:.{digits}g}")
+        if abs(short) < 3.4028235e38 and _SINGLE.unpack(_SINGLE.pack(short))[0] == number:
+            return short
+    return float(f"{number:.9g}")
+
+
+CONNECT_TIMES: dict[str, Convert] = {
+    "io.debezium.time.Date": date_text,
+    "io.debezium.time.Time": time_reader(MILLIS),
+    "io.debezium.time.MicroTime": time_reader(MICROS),
+    "io.debezium.time.NanoTime": time_reader(NANOS),
+    "io.debezium.time.Timestamp": timestamp_reader(MILLIS),
+    "io.debezium.time.MicroTimestamp": timestamp_reader(MICROS),
+    "io.debezium.time.NanoTimestamp": timestamp_reader(NANOS),
+    "org.apache.kafka.connect.data.Date": date_text,
+    "org.apache.kafka.connect.data.Time": time_reader(MILLIS),
+    "org.apache.kafka.connect.data.Timestamp": timestamp_reader(MILLIS),
+}
+"""By the name that a Kafka Connect schema gives the integer."""
+CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+
+
+def variable_decimal(parts: Any) -> Any:
+    """Of Debezium's `{scale, value}`, with the value in base64. Anything else stays as it is."""
+    if type(parts) is dict and type(parts.get("scale")) is int and type(parts.get("value")) is str:
+        return scaled_base64(parts["value"], parts["scale"])
+    return parts
+
+
+def scaled_base64(text: str, scale: int) -> Any:
+    try:
+        return scaled(base64.b64decode(text, validate=True), scale)
+    except ValueError:
+        return Opaque("<a decimal that is not base64>")
