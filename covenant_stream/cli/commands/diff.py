@@ -1,0 +1,99 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covenant_stream.cli.catalog import consumers_flag, note_skipped
+from covenant_stream.cli.decoding_flags import decoding_flags
+from covenant_stream.cli.flags import format_flag
+from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.contract.wording import as_json
+from covenant_stream.evolution.pairing import pair_trees
+from covenant_stream.evolution.review import Review, review
+from covenant_stream.evolution.sources import load_manifests, manifests_in, read_tree
+
+if TYPE_CHECKING:
+    from covenant_stream.evolution.trial import Trial
+
+_GATES = ("breaking", "risky", "any", "never", "breaking-with-consumers", "unapproved")
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  covenant diff main:contracts/orders.yaml contracts/orders.yaml
+  covenant diff main:contracts contracts --fail-on unapproved
+  covenant diff old.yaml new.yaml --against orders.ndjson
+  covenant diff old.yaml new.yaml --against orders.raw --brokers 127.0.0.1:9092
+"""
+)
+@click.argument("old")
+@click.argument("new")
+@consumers_flag
+@click.option(
+    "--fail-on", type=click.Choice(_GATES), default=_GATES[0], show_default=True, help="When to exit 1."
+)
+@format_flag("human", "json", "markdown", "github")
+@click.option(
+    "--against",
+    metavar="FILE|TOPIC",
+    help="Also judge these records by both versions. A topic needs --brokers, and is only read.",
+)
+@click.option(
+    "-m", "--model", metavar="NAME", help="The model of those records; needed if there are several."
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(0),
+    default=100_000,
+    show_default=True,
+    metavar="N",
+    help="How many of a topic's latest records to judge; 0 is all.",
+)
+@cluster_flags
+@decoding_flags
+def command(
+    old: str, new: str, consumers: tuple[str, ...], fail_on: str, output_format: str, **records: Any
+) -> int:
+    """Classify what changed in a contract, and name the consumers that it breaks.
+
+    OLD and NEW are two files or two folders. Either may be a git revision, written REVISION:PATH.
+    Without --consumers, the manifests in a NEW folder are used.
+    """
+    trees = read_tree(old), read_tree(new)
+    folders = any(tree.is_folder for tree in trees)
+    pairs, skipped = pair_trees(*trees)
+    note_skipped(skipped)
+    beside = manifests_in(trees[1], mixed=True) if trees[1].is_folder else []
+    manifests = load_manifests(consumers) if consumers else beside or None
+    reviews = [review(before, after, manifests) for before, after in pairs]
+    if fail_on == "breaking-with-consumers" and not any(each.knows_consumers for each in reviews):
+        raise click.UsageError("--fail-on breaking-with-consumers needs --consumers, or inline consumers")
+    trial = None
+    if records["against"] is not None:
+        before, after = pairs[0]
+        if folders or before is None or after is None:
+            raise click.UsageError("--against needs two versions of one contract file")
+        from covenant_stream.cli.diff_against import run_trial
+
+        trial = run_trial(before, after, records)
+    click.echo(_render(output_format, reviews, trial, fail_on, folders))
+    return int(any(each.fails(fail_on) for each in reviews))
+
+
+def _render(
+    output_format: str, reviews: list[Review], trial: "Trial | None", fail_on: str, folders: bool
+) -> str:
+    if output_format == "json":
+        reports = [each.as_json() | ({"against": trial.as_json()} if trial else {}) for each in reviews]
+        return as_json(reports if folders else reports[0])
+    if output_format == "markdown":
+        from covenant_stream.cli.diff_markdown import render_markdown
+
+        return render_markdown(reviews, trial, fail_on)
+    if output_format == "github":
+        from covenant_stream.cli.diff_github import render_github
+
+        return render_github(reviews, trial, fail_on)
+    from covenant_stream.cli.diff_text import render_text
+
+    return render_text(reviews, trial, titled=folders)

@@ -1,0 +1,92 @@
+"""Feeds the records of a file or a topic to the judges of two versions."""
+
+import os
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from covenant_stream.batch.inputs import STDIN, open_source, shown_name
+from covenant_stream.batch.records import chunk_records
+from covenant_stream.batch.source import Chunk, ReadOptions, Table
+from covenant_stream.cli.decoding_flags import decoding_options
+from covenant_stream.contract.model import Contract
+from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.verdict import Batch, Outcome
+from covenant_stream.engine.window.memory import MemoryWindow
+from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.errors import CovenantError
+from covenant_stream.evolution.trial import Trial
+from covenant_stream.stream.decoding import Decoders
+
+Sides = list[tuple[Contract, str]]
+"""The old and the new contract, each with its model's name."""
+
+
+def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Trial:
+    name = settings["against"]
+    trial = Trial(old, new, settings["model"], shown_name(name))
+    sides = [(old, trial.old_model), (new, trial.model)]
+    if name == STDIN or (os.path.exists(name) and not os.path.isdir(name)):
+        _try_file(trial, sides, name)
+    elif settings["brokers"] or settings["kafka_config"] or settings["kafka"]:
+        _try_topic(trial, sides, settings)
+    else:
+        raise CovenantError(f"{trial.source}: no such file; for a topic, give --brokers")
+    return trial
+
+
+def _try_file(trial: Trial, sides: Sides, path: str) -> None:
+    """Keys and lateness are judged as `check` judges them."""
+    judges = [Judge(*side, window=MemoryWindow(None), lateness=False) for side in sides]
+    columns = {name for judge in judges for name in judge.model.fields}
+    with open_source(path, ReadOptions(), columns) as source:
+        for chunk in source.chunks:
+            first = trial.records
+            before, after = (_settled(judge, _judge_chunk(judge, chunk, first)) for judge in judges)
+            trial.add(before, after, Origins(range(first, first + after.count), 0))
+
+
+def _judge_chunk(judge: Judge, chunk: Chunk, first: int) -> Outcome:
+    if not isinstance(chunk, Table):
+        return judge.judge_lines(chunk, first, 0)[0]
+    # Row by row, so that a missing column counts against every record and not once for the file.
+    records = chunk_records(chunk, judge.model)
+    return judge.judge_records(records, Origins(range(first, first + len(records)), 0))
+
+
+def _try_topic(trial: Trial, sides: Sides, settings: Mapping[str, Any]) -> None:
+    """Keys and lateness are judged as a worker judges them."""
+    from covenant_stream.cli.kafka_connection import connection_of
+    from covenant_stream.kafka.cluster import Cluster
+    from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
+
+    decoders = Decoders(decoding_options(settings))
+    judges = [
+        Judge(
+            contract,
+            model,
+            window=MemoryWindow(contract.policy.unique_window),
+            decoder=decoders.for_model(contract.model(model)),
+        )
+        for contract, model in sides
+    ]
+    topic, sample = settings["against"], settings["sample"]
+    with Cluster(connection_of(settings)) as cluster:
+        ranges = whole_topic(cluster, topic)
+        with TopicReader(cluster, topic, most_recent(ranges, sample) if sample else ranges) as reader:
+            for records in reader:
+                origins = Origins(
+                    records.offsets, int(time.time() * 1000), records.partitions, records.timestamps
+                )
+                batch = Batch(records.values, origins, records.headers)
+                before, after = (
+                    _settled(judge, decoders.patiently(partial(judge.judge, batch))) for judge in judges
+                )
+                trial.add(before, after, origins)
+
+
+def _settled(judge: Judge, outcome: Outcome) -> Outcome:
+    if judge.window is not None:
+        judge.window.commit()
+    return outcome

@@ -1,0 +1,148 @@
+"""Classifies every difference between two versions of a contract."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from covenant_stream.contract.durations import format_duration
+from covenant_stream.contract.model import Contract, InlineConsumer, Policy, UniqueWindow
+from covenant_stream.contract.wording import quoted
+from covenant_stream.evolution.changes import (
+    BOTH,
+    BREAKING,
+    CONSUMERS,
+    INFO,
+    PRODUCERS,
+    RISKY,
+    Change,
+    Site,
+    loosening,
+    moved,
+    notice,
+    paired,
+    tightening,
+)
+from covenant_stream.evolution.field_changes import Inherited, action_change
+from covenant_stream.evolution.manifests import TIERS
+from covenant_stream.evolution.model_changes import model_changes
+
+
+def term_changes(old: Contract, new: Contract) -> list[Change]:
+    """All but the version, which `review` weighs against these. `name` and `description` are only prose."""
+    return [
+        *_identity_changes(old, new),
+        *_models_changes(old, new),
+        *_policy_changes(old.policy, new.policy),
+        *_unenforced_changes(old, new),
+        *_consumer_changes(old.consumers, new.consumers),
+    ]
+
+
+def _identity_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    if old.id != new.id:
+        what = moved("id", quoted(old.id), quoted(new.id))
+        yield Change(BREAKING, BOTH, Site("id"), f"{what} — manifests and consumer groups name the old one")
+    for key, texts in (("owner", (old.owner, new.owner)), ("escalation", (old.escalation, new.escalation))):
+        if texts[0] != texts[1]:
+            yield notice(Site(key), moved(key, *(None if text is None else quoted(text) for text in texts)))
+
+
+def _models_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    policy = Inherited(old.policy.on_violation, new.policy.on_violation)
+    for name, before, after in paired(old.models, new.models):
+        site = Site(f"models.{name}", name)
+        if before and after:
+            yield from model_changes(before, after, site, policy)
+        elif before:
+            message = "model removed — consumers reading it break, and its records can no longer be checked"
+            yield Change(BREAKING, CONSUMERS, site, message)
+        else:
+            also = " — gates and checks now need --model" if len(old.models) == 1 < len(new.models) else ""
+            yield Change(INFO, CONSUMERS, site, f"model added{also}")
+
+
+def _policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
+    if old.on_violation != new.on_violation:
+        yield action_change(old.on_violation, new.on_violation, Site("policy.on_violation"))
+    if old.max_violations != new.max_violations:
+        classify, verb = (
+            (tightening, "lowered") if new.max_violations < old.max_violations else (loosening, "raised")
+        )
+        yield classify(
+            Site("policy.max_violations"), moved("budget", old.max_violations, new.max_violations, verb)
+        )
+    if old.sample_violations != new.sample_violations:
+        key = "sample_violations"
+        yield notice(Site(f"policy.{key}"), moved(key, old.sample_violations, new.sample_violations))
+    yield from _window_changes(old.unique_window, new.unique_window)
+    if old.quality_window_ms != new.quality_window_ms:
+        what = moved("quality_window", *map(format_duration, (old.quality_window_ms, new.quality_window_ms)))
+        yield Change(RISKY, BOTH, Site("policy.quality_window"), f"{what} — thresholds cover another span")
+
+
+def _window_changes(old: UniqueWindow, new: UniqueWindow) -> Iterator[Change]:
+    for key, before, after in zip(("duration", "max_keys"), old, new, strict=True):
+        if before != after:
+            classify, verb = (tightening, "raised") if after > before else (loosening, "lowered")
+            shown = map(format_duration if key == "duration" else str, (before, after))
+            yield classify(Site("policy.unique_window"), moved(key, next(shown), next(shown), verb), key)
+
+
+def _unenforced_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    """The terms are never quoted: nothing says which of them concern a sensitive field."""
+    olds, news = ({(each.path, each.term) for each in side.unenforced} for side in (old, new))
+    gone, come = sorted(olds - news), []
+    for path, term in sorted(news - olds):
+        # A path may hold list indexes, which shift when a neighbour is added.
+        twin = next(
+            (each for each in gone if (_unindexed(each[0]), each[1]) == (_unindexed(path), term)), None
+        )
+        if twin:
+            gone.remove(twin)
+            yield notice(Site(path), f"unenforced term moved here from {twin[0]}")
+        else:
+            come.append((path, term))
+    for path, before, after in paired(dict(gone), dict(come)):
+        if before is None:
+            yield Change(RISKY, PRODUCERS, Site(path), "unenforced term added — no gate will check it")
+        elif after is None:
+            yield loosening(Site(path), "unenforced term removed")
+        else:
+            yield Change(RISKY, BOTH, Site(path), "unenforced term changed — it may ask for more or for less")
+
+
+def _unindexed(path: str) -> str:
+    return re.sub(r"\[[0-9]+\]", "[]", path)
+
+
+def _consumer_changes(old: Sequence[InlineConsumer], new: Sequence[InlineConsumer]) -> Iterator[Change]:
+    """To drop a consumer's protection is risky: the next change would meet no resistance."""
+    for name in dict.fromkeys(consumer.id for consumer in (*old, *new)):
+        before, after = ([each for each in side if each.id == name] for side in (old, new))
+        site = Site(f"consumers.{name}", consumer=name)
+        if not before:
+            yield notice(site, "consumer added")
+        elif not after:
+            yield Change(RISKY, CONSUMERS, site, "consumer removed — later changes will not consider it")
+        elif not all(any(_keeps(kept, entry) for kept in after) for entry in before):
+            message = "consumer's tier, model, fields or branching_on reduced — later changes will weigh less"
+            yield Change(RISKY, CONSUMERS, site, message)
+        elif set(map(_declaration, before)) != set(map(_declaration, after)):
+            yield notice(site, "consumer's declaration updated")
+
+
+def _keeps(new: InlineConsumer, old: InlineConsumer) -> bool:
+    return (
+        (new.tier or TIERS.stop) <= (old.tier or TIERS.stop)
+        and new.model in (None, old.model)
+        and (not new.fields or bool(old.fields and set(old.fields) <= set(new.fields)))
+        and set(old.branching_on) <= set(new.branching_on)
+    )
+
+
+def _declaration(consumer: InlineConsumer) -> InlineConsumer:
+    """Without its prose and the order of its lists."""
+    return consumer._replace(
+        description=None,
+        fields=tuple(sorted(consumer.fields or ())),
+        branching_on=tuple(sorted(consumer.branching_on)),
+    )

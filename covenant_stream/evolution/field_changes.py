@@ -1,0 +1,190 @@
+"""Pairs the fields of two versions, at any depth, and classifies what differs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from covenant_stream.contract.model import BLOCK, Field, join_path
+from covenant_stream.contract.wording import quoted
+from covenant_stream.evolution.changes import (
+    BOTH,
+    BREAKING,
+    CONSUMERS,
+    INFO,
+    PRODUCERS,
+    RISKY,
+    Change,
+    Site,
+    loosening,
+    moved,
+    notice,
+    paired,
+    tightening,
+)
+from covenant_stream.evolution.paths import ANY_KEY
+from covenant_stream.evolution.rule_changes import rule_changes
+
+_WIDENING = ("integer", "float")
+
+# What it means to turn each flag on, and off.
+_FLAGS = {
+    "required": (
+        (BREAKING, PRODUCERS, "became required — records without it will fail"),
+        (RISKY, CONSUMERS, "no longer required — consumers may find it absent"),
+    ),
+    "nullable": (
+        (BREAKING, CONSUMERS, "became nullable — consumers may meet null"),
+        (RISKY, PRODUCERS, "no longer nullable — records that send null will fail"),
+    ),
+    "unique": (
+        (RISKY, PRODUCERS, "became unique — repeated values will fail"),
+        (RISKY, CONSUMERS, "no longer unique — consumers may meet repeated values"),
+    ),
+    "strict": (
+        (RISKY, PRODUCERS, "became strict — records with undeclared keys will fail"),
+        (INFO, CONSUMERS, "no longer strict — undeclared keys will pass"),
+    ),
+    "whole_floats": (
+        (RISKY, CONSUMERS, "whole_floats turned on — consumers may meet 1.0 for 1"),
+        (RISKY, PRODUCERS, "whole_floats turned off — records that write 1.0 for 1 will fail"),
+    ),
+    "closed": (
+        (INFO, CONSUMERS, "became closed — a new value is breaking from now on"),
+        (RISKY, CONSUMERS, "no longer closed — new values may come without a major version"),
+    ),
+    "sensitive": (
+        (INFO, CONSUMERS, "became sensitive — its values leave reports and logs"),
+        (RISKY, CONSUMERS, "no longer sensitive — its values will appear in reports and logs"),
+    ),
+}
+# What readers lose with a container's contents.
+_CONTENTS = {"items": "its items", "values": "its values", "one_of": "its type"}
+
+
+class Inherited(NamedTuple):
+    """What a field takes from above it."""
+
+    old_action: str
+    new_action: str
+    hidden: bool = False
+    """Sensitive in either version."""
+
+
+def field_changes(old: Field, new: Field, site: Site, above: Inherited) -> Iterator[Change]:
+    here = Inherited(
+        old.on_violation or above.old_action,
+        new.on_violation or above.new_action,
+        above.hidden or old.sensitive or new.sensitive,
+    )
+    comparable = old.type == new.type or (old.type, new.type) == _WIDENING
+    if old.type != new.type:
+        what = moved("type", old.type, new.type, "widened" if comparable else "changed")
+        yield (
+            Change(RISKY, CONSUMERS, site, f"{what} — consumers may meet fractions", "type")
+            if comparable
+            else Change(BREAKING, BOTH, site, f"{what} — writers and readers must both change", "type")
+        )
+    yield from _flag_changes(old, new, site)
+    if old.on_violation != new.on_violation:
+        yield action_change(here.old_action, here.new_action, site)
+    yield from _meaning_changes(old, new, site)
+    if comparable:
+        yield from rule_changes(old, new, site, here.hidden)
+        yield from _member_changes(old, new, site, here)
+        yield from _content_changes(old, new, site, here)
+
+
+def action_change(old: str, new: str, site: Site) -> Change:
+    key = "on_violation"
+    if old == new:
+        return Change(INFO, CONSUMERS, site, f"{key} restated; it is still {new}", key)
+    if new == BLOCK:
+        return Change(RISKY, PRODUCERS, site, f"{moved(key, old, new)} — bad records will be held back", key)
+    return Change(RISKY, CONSUMERS, site, f"{moved(key, old, new)} — bad records will reach consumers", key)
+
+
+def _flag_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
+    for key, (on, off) in _FLAGS.items():
+        went_with_type = key in ("strict", "whole_floats") and old.type != new.type
+        if getattr(old, key) != getattr(new, key) and not went_with_type:
+            severity, impact, message = on if getattr(new, key) else off
+            yield Change(severity, impact, site, message, key)
+
+
+def _meaning_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
+    if old.unit != new.unit:
+        what = moved("unit", _quoted(old.unit), _quoted(new.unit))
+        if old.unit is None:
+            yield Change(INFO, CONSUMERS, site, what, "unit")
+        elif new.unit is None:
+            yield loosening(site, what, "unit")
+        else:
+            yield Change(BREAKING, BOTH, site, f"{what} — the same value now means something else", "unit")
+    # Rewrapping a paragraph changes no meaning.
+    before, after = (old.semantics or "").split(), (new.semantics or "").split()
+    if after and not before:
+        yield Change(INFO, CONSUMERS, site, "semantics added", "semantics")
+    elif before != after:
+        what = f"semantics {'changed' if after else 'removed'} — values may no longer mean the same"
+        yield Change(RISKY, CONSUMERS, site, what, "semantics")
+    if old.deprecated != new.deprecated:
+        what = "deprecation reworded" if old.deprecated else "deprecated"
+        note = f": {quoted(new.deprecated)}" if isinstance(new.deprecated, str) else ""
+        yield Change(
+            INFO, CONSUMERS, site, what + note if new.deprecated else "no longer deprecated", "deprecated"
+        )
+    if old.steward != new.steward:
+        yield notice(site, moved("steward", _quoted(old.steward), _quoted(new.steward)), "steward")
+
+
+def _quoted(text: str | None) -> str | None:
+    return None if text is None else quoted(text)
+
+
+def _child(site: Site, term: str, key: str) -> Site:
+    return site.below(term)._replace(keys=(*site.keys, key), label=join_path(site.label, key))
+
+
+def _member_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
+    parent = "object" if site.keys else "model"
+    for name, before, after in sorted(paired(old.fields, new.fields), key=lambda pair: pair[0]):
+        at = _child(site, f"fields.{name}", name)
+        if before and after:
+            yield from field_changes(before, after, at, here)
+        elif after is None:
+            also = f"; the {parent} is strict, so records that still send it will fail" if new.strict else ""
+            yield Change(BREAKING, CONSUMERS, at, f"field removed — consumers reading it break{also}")
+        elif after.required:
+            yield Change(BREAKING, PRODUCERS, at, "required field added — records without it will fail")
+        else:
+            also = f" — the {parent} was open, so records that already send this key may fail"
+            yield Change(INFO, CONSUMERS, at, "optional field added" + ("" if old.strict else also))
+
+
+def _content_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
+    for key, contents in _CONTENTS.items():
+        if getattr(new, key) and not getattr(old, key):
+            yield tightening(site, f"{key} added", key)
+        elif getattr(old, key) and not getattr(new, key):
+            yield Change(BREAKING, CONSUMERS, site, f"{key} removed — nothing is promised of {contents}", key)
+    if old.items and new.items:
+        yield from field_changes(
+            old.items, new.items, site.below("items")._replace(label=f"{site.label}[]"), here
+        )
+    if old.values and new.values:
+        yield from field_changes(old.values, new.values, _child(site, "values", ANY_KEY), here)
+    if old.one_of and new.one_of:
+        yield from _variant_changes(old, new, site, here)
+
+
+def _variant_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
+    """No two entries of a `one_of` take the same kind of value, so their types pair them."""
+    unpaired = {variant.type: variant for variant in old.one_of}
+    for index, after in enumerate(new.one_of):
+        narrower = _WIDENING[0] if after.type == _WIDENING[1] else after.type
+        if before := unpaired.pop(after.type, None) or unpaired.pop(narrower, None):
+            yield from field_changes(before, after, site.below(f"one_of[{index}]"), here)
+        else:
+            message = f"one_of gained {after.type} — consumers may meet a new type"
+            yield Change(BREAKING, CONSUMERS, site, message, "one_of")
+    for name in unpaired:
+        yield Change(BREAKING, BOTH, site, f"one_of lost {name} — records that send one may fail", "one_of")

@@ -1,0 +1,146 @@
+"""Finds contracts and manifests in a file or a folder, on disk or at a git revision."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.contract.model import Contract
+from covenant_stream.contract.wording import printable
+from covenant_stream.errors import CovenantError
+from covenant_stream.evolution.manifests import Manifest, parse_manifest
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_MANIFEST, _CONTRACT, _OTHER = "manifest", "contract", "other"
+
+
+class File(NamedTuple):
+    name: str
+    """Relative to the folder that was asked for; empty if the file itself was."""
+    source: str
+    text: str
+
+
+class Tree(NamedTuple):
+    """What `PATH` or `REVISION:PATH` names."""
+
+    spec: str
+    location: str
+    """The absolute path that it has, or would have, in the working tree."""
+    files: list[File] | None
+    """None if nothing is there."""
+    is_folder: bool = False
+
+    def require(self) -> list[File]:
+        if self.files is None:
+            raise CovenantError(f"cannot read {printable(self.spec)}: No such file or directory")
+        return self.files
+
+
+class Catalog(NamedTuple):
+    contracts: dict[str, Contract]
+    """By `File.name`."""
+    skipped: list[str]
+    """The sources of files that are neither contracts nor manifests."""
+
+
+def read_tree(spec: str) -> Tree:
+    """Hidden files and folders are left out, which covers a ConfigMap's `..data` and `..2026_*`."""
+    location = os.path.realpath(spec)
+    if os.path.isdir(spec):
+        names = sorted(filter(_is_wanted, _walk(spec)))
+        paths = (os.path.join(spec, name) for name in names)
+        return Tree(
+            spec,
+            location,
+            [File(name, path, read_source(path)) for name, path in zip(names, paths, strict=True)],
+            True,
+        )
+    if os.path.lexists(spec):
+        return Tree(spec, location, [File("", spec, read_source(spec))])
+    return _read_revision(spec) if spec.find(":") > 0 else Tree(spec, location, None)
+
+
+def _is_wanted(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not any(part.startswith(".") for part in name.split("/"))
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Follows links, except those that lead back up."""
+    real = os.path.realpath(folder)
+    for name in os.listdir(folder) if real not in above else ():
+        if not os.path.isdir(path := os.path.join(folder, name)):
+            yield name
+        elif not name.startswith("."):
+            yield from (f"{name}/{below}" for below in _walk(path, (*above, real)))
+
+
+def _read_revision(spec: str) -> Tree:
+    from covenant_stream.evolution import git
+
+    name, _, path = spec.partition(":")
+    try:
+        top = git.top_level()
+    except CovenantError as error:
+        raise CovenantError(f"cannot read {printable(spec)}: it is no file, and {error}") from error
+    # As in git itself, only a path that starts with a dot is taken from the current folder.
+    is_local = path.partition("/")[0] in (".", "..") or os.path.isabs(path)
+    path = git.path_in_repository(path, top) if is_local else posixpath.normpath(path)
+    revision, location = git.Revision(name, top), os.path.realpath(os.path.join(top, path))
+    kind = revision.kind(path)
+    if kind != "tree":
+        return Tree(spec, location, [File("", f"{name}:{path}", revision.read(path))] if kind else None)
+    paths = {each: posixpath.normpath(f"{path}/{each}") for each in filter(_is_wanted, revision.files(path))}
+    return Tree(
+        spec, location, [File(each, f"{name}:{at}", revision.read(at)) for each, at in paths.items()], True
+    )
+
+
+def _role(file: File) -> str:
+    document = parse_document(file.text, file.source, [])
+    if not isinstance(document, Mapping):
+        # An empty file is more likely a half-written contract than anything else.
+        return _CONTRACT if document is None else _OTHER
+    if "covenant" in document:
+        return _CONTRACT
+    if "consumer" in document or "consumes" in document:
+        return _MANIFEST
+    if "apiVersion" in document and document.get("kind", "DataContract") != "DataContract":
+        return _OTHER
+    from covenant_stream.contract.dialects import translate
+
+    return _CONTRACT if "models" in document or translate(document, file.source) else _OTHER
+
+
+def contracts_in(tree: Tree) -> Catalog:
+    """Terms that cannot be enforced are kept as such, since nothing here enforces."""
+    roles = [(file, _role(file) if tree.is_folder else _CONTRACT) for file in tree.require()]
+    return Catalog(
+        {
+            file.name: parse_contract(file.text, file.source, allow_unenforced=True)
+            for file, role in roles
+            if role == _CONTRACT
+        },
+        [file.source for file, role in roles if role == _OTHER],
+    )
+
+
+def manifests_in(tree: Tree, mixed: bool = False) -> list[Manifest]:
+    """Unless the folder is known to be `mixed`, whatever is not a contract must be a manifest."""
+    wanted = (_MANIFEST,) if mixed else (_MANIFEST, _OTHER)
+    return [
+        parse_manifest(file.text, file.source)
+        for file in tree.require()
+        if (_role(file) in wanted if tree.is_folder else not mixed)
+    ]
+
+
+def load_manifests(specs: Iterable[str | os.PathLike[str]]) -> list[Manifest]:
+    """From files and folders, the latter read recursively. A file that is named twice counts once."""
+    return distinct(manifest for spec in specs for manifest in manifests_in(read_tree(os.fspath(spec))))
+
+
+def distinct(manifests: Iterable[Manifest]) -> list[Manifest]:
+    return list({os.path.abspath(manifest.source): manifest for manifest in manifests}.values())
