@@ -13,7 +13,6 @@ log = logging.getLogger(__name__)
 
 _SPARE_RETENTION_MS = 7 * 24 * 3600 * 1000
 """Claims age by record time, which stands still while the workers are down or behind."""
-_ENTRY_BYTES = 512 * 1024
 _LONGEST_STEM = 230
 
 
@@ -30,7 +29,7 @@ class ChangelogTopic:
         self._raw = raw
         self.name = changelog_name(group)
         self.key = b""
-        self.entry_bytes = _ENTRY_BYTES
+        self.max_bytes: int | None = None
 
     def prepare(self, window_ms: int) -> None:
         """Create the topic, or check that it can hold a window of this length."""
@@ -43,8 +42,7 @@ class ChangelogTopic:
             raise CovenantError(
                 f"topic {self.name} is compacted, which loses claims: set cleanup.policy=delete"
             )
-        if topic.max_bytes is not None:
-            self.entry_bytes = min(_ENTRY_BYTES, topic.max_bytes // 2)
+        self.max_bytes = topic.max_bytes
         short = topic.retention_ms is not None and topic.retention_ms < retention_ms
         if short and not cluster.set_retention(self.name, retention_ms):
             log.warning("topic %s may drop claims too soon: set its retention.ms=%d", self.name, retention_ms)

@@ -11,6 +11,7 @@ from covenant_stream.kafka.writers import Writer
 
 _METADATA = "covenant:1 claims-from={}"
 _METADATA_PATTERN = re.compile(_METADATA.format(r"([0-9]{1,19})"))
+_MESSAGE_BYTES = 1_000_000
 SPAN_OFFSETS = 32
 """A restore reads at most this much more of the changelog than it needs."""
 
@@ -53,6 +54,7 @@ class ClaimKeeper:
         self._indexes: dict[int, _Index] = {}
         self._restore: Restore | None = None
         self._written: list[tuple[int, int]] = []
+        writer.fit_batches(changelog.max_bytes)
 
     def begin_restore(self, checkpoints: Checkpoints) -> None:
         starts = {partition: claims_from(each.metadata) for partition, each in checkpoints.items()}
@@ -82,7 +84,7 @@ class ClaimKeeper:
     def write(self) -> None:
         """Send the cycle's claims."""
         changelog = self._changelog
-        entries = self._window.staged_entries(changelog.entry_bytes)
+        entries = self._window.staged_entries(min(changelog.max_bytes or _MESSAGE_BYTES, _MESSAGE_BYTES) // 2)
         self._written = [(entry.partition, entry.last_offset) for entry in entries]
         self._writer.write(
             changelog.name, [(each.data, changelog.key, each.partition, 0, None) for each in entries]

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from covenant_stream.kafka.records import Records
+from covenant_stream.kafka.writers import Row
 
 MAX_CYCLE_RECORDS = 50_000
 MAX_CYCLE_BYTES = 32 << 20
@@ -17,6 +18,7 @@ class Cycle:
     opened_at: float
     batches: list[Records] = field(default_factory=list)
     ends: dict[int, int] = field(default_factory=dict)
+    dead_letters: list[Row] = field(default_factory=list)
     count: int = 0
     size: int = 0
 

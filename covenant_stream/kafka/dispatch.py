@@ -88,22 +88,24 @@ class Dispatcher:
         self._refused.clear()
         self._dead_letter_room.clear()
 
-    def send(
-        self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
-    ) -> None:
+    def forward(self, records: Records, verdicts: Sequence[Verdict]) -> None:
         self._writer.write(self._valid, self._forwarded(records, verdicts))
-        if not verdicts:
-            return
-        if isinstance(self._dead, str):
-            partitions = self._partitions(self._dead, records)
-            letters = [self._dead_letter(records, each, partitions, envelopes, now_ms) for each in verdicts]
-            self._writer.write(self._dead, letters)
-        else:
-            self._dead.write([self._line(records, verdict, envelopes, now_ms) for verdict in verdicts])
 
-    def flush(self) -> None:
-        self._writer.flush()
+    def dead_letters(
+        self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
+    ) -> list[Row]:
+        if not verdicts:
+            return []
         if not isinstance(self._dead, str):
+            return [(self._line(records, each, envelopes, now_ms), None, 0, 0, None) for each in verdicts]
+        partitions = self._partitions(self._dead, records)
+        return [self._dead_letter(records, each, partitions, envelopes, now_ms) for each in verdicts]
+
+    def send_dead_letters(self, letters: Sequence[Row]) -> None:
+        if isinstance(self._dead, str):
+            self._writer.write(self._dead, letters)
+        elif letters:
+            self._dead.write([envelope for envelope, *_ in letters if envelope])
             self._dead.sync()
 
     def _beyond_limits(self, records: Records, now_ms: int) -> dict[int, str]:

@@ -105,7 +105,7 @@ class Changelog(Protocol):
     name: str
     key: bytes
     """Goes with each entry, to tie it to the source topic."""
-    entry_bytes: int
+    max_bytes: int | None
 
     def restore(self, starts: Mapping[int, int]) -> Restore:
         """May raise `UnavailableError`."""

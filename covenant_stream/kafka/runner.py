@@ -33,7 +33,7 @@ from covenant_stream.stream.signals import Signals
 
 log = logging.getLogger(__name__)
 
-_TRANSACTIONS_SECONDS = 20.0
+_TRANSACTIONS_SECONDS = 18.0
 _RUNNING_PATIENCE_SECONDS = 2.0
 _KEY_SAMPLE_SECONDS = 1.0
 
@@ -70,11 +70,12 @@ class RouteRunner(SessionWatcher):
             self._writer, cluster.topic, route.raw, route.valid, self._dead_letters(), codec != "none"
         )
         self._dispatcher.survey(self._clock.now_ms())
-        self._start_writer()
         self._session = Session(
             self._gate, source, self._writer, self._dispatcher, route.commit_seconds, self, self._clock
         )
         self._cleanup.callback(self._session.close)
+        self._keep_claims()
+        self._start_writer()
         self._progress = Progress(route, cluster, source, self._session, self._metrics, self._probe)
         cluster.patience = _RUNNING_PATIENCE_SECONDS
 
@@ -91,9 +92,6 @@ class RouteRunner(SessionWatcher):
             forced, hangups = hangups != signals.hangups, signals.hangups
             if gate.refresh(forced):
                 self._follow_reload()
-            if self._unkept_window is not None and self._changelog is not None:
-                session.keep_claims(ClaimKeeper(self._unkept_window, self._changelog, self._writer))
-                self._unkept_window, self._keeps_claims = None, True
             session.turn()
             self._progress.update(gate.hold)
         self._probe.waiting_for = "stopping"
@@ -185,6 +183,12 @@ class RouteRunner(SessionWatcher):
         if self._keeps_claims and self._changelog is not None:
             with suppress(UnavailableError):
                 self._changelog.prepare(contract.policy.unique_window.duration_ms)
+        self._keep_claims()
+
+    def _keep_claims(self) -> None:
+        if self._unkept_window is not None and self._changelog is not None:
+            self._session.keep_claims(ClaimKeeper(self._unkept_window, self._changelog, self._writer))
+            self._unkept_window, self._keeps_claims = None, True
 
     def _sample_keys(self, cycle: Cycle) -> None:
         self._next_key_sample = time.monotonic() + _KEY_SAMPLE_SECONDS

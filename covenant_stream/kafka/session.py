@@ -4,9 +4,9 @@ Whatever waits on a server is a step that can be tried again, so the loop keeps 
 place in the group, through any outage. All I/O goes through `ports` and the writer.
 """
 
-import logging
 from collections import deque
 from collections.abc import Callable, Collection
+from functools import partial
 
 from covenant_stream.engine.verdict import Batch
 from covenant_stream.engine.window.protocol import Origins
@@ -25,8 +25,6 @@ from covenant_stream.kafka.ports import (
 )
 from covenant_stream.kafka.writers import Writer
 from covenant_stream.stream.gate import Gate
-
-log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.2
@@ -187,15 +185,23 @@ class Session:
         if opening:
             self._writer.begin()
         if outcome is not None:
-            self._dispatcher.send(records, outcome.verdicts, self._gate.envelopes, now_ms)
+            verdicts, dispatcher = outcome.verdicts, self._dispatcher
+            dispatcher.forward(records, verdicts)
+            self._cycle.dead_letters += dispatcher.dead_letters(
+                records, verdicts, self._gate.envelopes, now_ms
+            )
 
     def _wind_up(self) -> None:
-        """Outputs, then claims, then offsets: at no point does a later one exist without the earlier."""
+        """Each stage is acknowledged before the next: forwarded records, dead letters and claims, offsets.
+
+        So even without a transaction, nothing is called a duplicate of a record that did not arrive.
+        """
         if self._cycle and not self._steps:
-            self._steps.append(self._dispatcher.flush)
+            self._steps.append(self._writer.flush)
+            self._steps.append(partial(self._dispatcher.send_dead_letters, self._cycle.dead_letters))
             if self._claims:
-                self._steps.extend([self._claims.write, self._writer.flush])
-            self._steps.extend([self._commit, self._gate.commit])
+                self._steps.append(self._claims.write)
+            self._steps.extend([self._writer.flush, self._commit, self._gate.commit])
         self._run_steps()
 
     def _run_steps(self) -> None:

@@ -35,6 +35,17 @@ _REFUSALS = {
     KafkaError.INVALID_MSG,
 }
 _KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
+_RAISED = (KafkaException, SystemError)
+
+
+def _error_in(failure: BaseException) -> KafkaError:
+    """confluent-kafka reports deliveries with a fatal error already raised, which Python wraps."""
+    cause: BaseException | None = failure
+    while cause is not None and not isinstance(cause, KafkaException):
+        cause = cause.__cause__
+    if cause is None:
+        raise failure
+    return error_of(cause)
 
 
 class Writer(ABC):
@@ -49,7 +60,7 @@ class Writer(ABC):
         self._open_producer = open_producer
         self._source = source
         self._producer: Any = None
-        self._failure: tuple[KafkaError, str] | None = None
+        self._undelivered: dict[KafkaError, Message] = {}
         self._batch_bytes = 1_000_000
         self._spent = True
 
@@ -79,16 +90,16 @@ class Writer(ABC):
                 except BufferError:
                     self._produce_when_room(topic, value, key, partition, None, None, timestamp, headers)
             self._producer.poll(0)
-        except KafkaException as failure:
-            raise self._diagnose(error_of(failure), topic) from failure
+        except _RAISED as failure:
+            raise self._diagnose(_error_in(failure), topic) from failure
         self._check_deliveries()
 
     def flush(self) -> None:
         """Returns once the broker has acknowledged every row."""
         try:
             waiting = self._producer.flush(_WAIT_SECONDS)
-        except KafkaException as failure:
-            raise self._diagnose(error_of(failure)) from failure
+        except _RAISED as failure:
+            raise self._diagnose(_error_in(failure)) from failure
         self._check_deliveries()
         if waiting:
             raise Pending("waiting for Kafka to acknowledge records")
@@ -97,15 +108,16 @@ class Writer(ABC):
         """Drops whatever is still queued."""
         if self._producer is not None:
             producer, self._producer = self._producer, None
-            with suppress(KafkaException):
+            with suppress(*_RAISED):
                 producer.purge(True, True, False)
-            with suppress(KafkaException):
+            with suppress(*_RAISED):
                 producer.close()
 
     def _reopen(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         self.close()
-        self._failure = None
-        reports = {"delivery.report.only.error": True, "on_delivery": self._delivery_failed}
+        self._undelivered = {}
+        # A built-in, since Python code cannot run while an error is raised: see `_error_in`.
+        reports = {"delivery.report.only.error": True, "on_delivery": self._undelivered.setdefault}
         self._producer = self._open_producer(
             {**_DEFAULTS, "batch.size": self._batch_bytes, **defaults},
             {"enable.idempotence": True, **reports, **fixed},
@@ -121,22 +133,18 @@ class Writer(ABC):
                 return
         raise Interrupted("the producer's queue stays full")
 
-    def _delivery_failed(self, error: KafkaError, message: Message) -> None:
-        if self._failure is None or self._failure[0].code() in _KNOCK_ON:
-            self._failure = (error, message.topic() or "")
-
     def _check_deliveries(self) -> None:
-        if self._failure is not None:
-            raise self._diagnose(*self._failure)
+        if self._undelivered:
+            raise self._diagnose(next(iter(self._undelivered)))
 
     def _diagnose(self, error: KafkaError, topic: str = "") -> Exception:
         """The first sign of a failure is often an effect; the cause is in a delivery report."""
         for _ in range(2):
-            with suppress(KafkaException):
+            with suppress(*_RAISED):
                 self._producer.flush(_WAIT_SECONDS)
         self._spent |= error.fatal()
-        if self._failure is not None and self._failure[0].code() not in _KNOCK_ON:
-            error, topic = self._failure
+        if causes := [cause for cause in self._undelivered if cause.code() not in _KNOCK_ON]:
+            error, topic = causes[0], self._undelivered[causes[0]].topic() or ""
         if is_denial(error):
             if topic and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 return CovenantError(f"not authorized to write to topic {topic}: grant Write on it")
@@ -176,14 +184,14 @@ class ExactlyOnce(Writer):
             self._initialised = self._open = False
         if not self._initialised:
             self._initialise()
-        self._failure = None
+        self._undelivered.clear()
 
     def begin(self) -> None:
         try:
             self._producer.begin_transaction()
-        except KafkaException as failure:
+        except _RAISED as failure:
             self._spent = True
-            raise self._diagnose(error_of(failure)) from failure
+            raise self._diagnose(_error_in(failure)) from failure
         self._open = True
 
     def commit(self, checkpoints: Checkpoints) -> None:
@@ -191,8 +199,8 @@ class ExactlyOnce(Writer):
             self._send_offsets(checkpoints)
         try:
             self._producer.commit_transaction(_WAIT_SECONDS)
-        except KafkaException as failure:
-            error = error_of(failure)
+        except _RAISED as failure:
+            error = _error_in(failure)
             if error.retriable() and not (error.fatal() or error.txn_requires_abort()):
                 self.in_doubt = True
                 raise Pending("waiting for Kafka to commit a transaction") from failure
@@ -207,7 +215,7 @@ class ExactlyOnce(Writer):
     def close(self) -> None:
         if self._open and not (self._spent or self.in_doubt):
             # Readers would otherwise wait for the transaction to time out.
-            with suppress(KafkaException):
+            with suppress(*_RAISED):
                 self._producer.abort_transaction(2.0)
         self._open = False
         super().close()
@@ -216,8 +224,8 @@ class ExactlyOnce(Writer):
         offsets, membership = self._source.transactional_offsets(checkpoints)
         try:
             self._producer.send_offsets_to_transaction(offsets, membership, _OFFSETS_SECONDS)
-        except KafkaException as failure:
-            error = error_of(failure)
+        except _RAISED as failure:
+            error = _error_in(failure)
             # A request that timed out may yet arrive, and must not land in the next transaction.
             self._spent |= not error.txn_requires_abort()
             raise self._diagnose(error) from failure
@@ -225,8 +233,8 @@ class ExactlyOnce(Writer):
     def _abort(self) -> None:
         try:
             self._producer.abort_transaction(_WAIT_SECONDS)
-        except KafkaException as failure:
-            if error_of(failure).retriable():
+        except _RAISED as failure:
+            if _error_in(failure).retriable():
                 raise Pending("waiting for Kafka to abort a transaction") from failure
             self._spent = True
         self._open = False
@@ -234,8 +242,8 @@ class ExactlyOnce(Writer):
     def _initialise(self) -> None:
         try:
             self._producer.init_transactions(1.0)
-        except KafkaException as failure:
-            error = error_of(failure)
+        except _RAISED as failure:
+            error = _error_in(failure)
             if error.retriable():
                 raise Pending("waiting for Kafka's transaction coordinator") from failure
             advice = (

@@ -110,3 +110,18 @@ class Kafka:
         found = consumer.committed(asked, timeout=60)
         consumer.close()
         return {each.partition: each.offset for each in found if each.offset >= 0}
+
+    def commit(self, topics, offsets):
+        """Moves a route's group, as an operator's reset would."""
+        consumer = self.consumer({"group.id": topics.group})
+        places = [TopicPartition(topics.raw, number, offset) for number, offset in offsets.items()]
+        consumer.committed(places, timeout=60)
+        consumer.commit(offsets=places, asynchronous=False)
+        consumer.close()
+
+    def end(self, topic, partition=0):
+        """The offset after the last, open transactions included."""
+        consumer = self.consumer({"isolation.level": "read_uncommitted"})
+        _, end = consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=60)
+        consumer.close()
+        return end

@@ -59,7 +59,7 @@ class Worker:
             if sample.name == name and labels.items() <= sample.labels.items()
         )
 
-    def wait_until(self, condition, what, seconds=90):
+    def wait_until(self, condition, what, seconds=60):
         """Fails at once, with the log, if the worker exits first."""
 
         def holds():

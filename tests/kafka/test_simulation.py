@@ -1,0 +1,276 @@
+"""The real session, writers, gate and window on a model broker, failing at every step.
+
+A failure names its seed, and `World(seed, ...)` repeats it exactly. COVENANT_SCHEDULES sets how many run.
+"""
+
+import functools
+import json
+import os
+from collections import Counter
+from random import Random
+
+import pytest
+
+from covenant_stream.errors import UnavailableError
+from covenant_stream.kafka import claims
+from covenant_stream.kafka.cluster import Topic
+from covenant_stream.kafka.dispatch import Dispatcher
+from covenant_stream.kafka.session import Session, SessionWatcher
+from covenant_stream.kafka.writers import AtLeastOnce, ExactlyOnce, Writer
+from covenant_stream.stream import gate
+from covenant_stream.stream.observer import Observer
+from covenant_stream.stream.options import GateOptions
+from tests.support import kafka_model as model
+from tests.support.kafka_model import DEAD, MARKER, POISON, RAW, VALID, Stored
+
+SCHEDULES = int(os.environ.get("COVENANT_SCHEDULES", "1000"))
+PARTITIONS = 2
+WINDOW_MS = 3000
+START_MS = 1_700_000_000_000
+CONTRACT = """
+covenant: 1
+id: simulated
+version: 1.0.0
+models: {event: {fields: {id: {type: string, unique: true}, n: {type: integer, min: 0}}}}
+policy: {unique_window: {duration: 3s}}
+"""
+
+
+class Crash(BaseException):
+    pass
+
+
+class MoodyGate(gate.Gate):
+    """Now and then it holds, or finds a service down."""
+
+    world = None
+    holding = False
+
+    @property
+    def hold(self):
+        return "held" if self.holding else None
+
+    def judge(self, batch):
+        if self.world.fails():
+            raise UnavailableError("the registry is down")
+        return super().judge(batch)
+
+
+class SimulatedWorker(Observer):
+    def __init__(self, world):
+        self.world = world
+        self.source = model.ModelSource(world)
+        open_producer = functools.partial(model.ModelProducer, world)
+        self.id = f"worker-{world.seen['starts']}"
+        world.seen["starts"] += 1
+        if world.exactly_once:
+            writer = ExactlyOnce(open_producer, self.source, self.id)
+        else:
+            writer = AtLeastOnce(open_producer, self.source)
+        self.gate = MoodyGate(GateOptions(contract=world.contract, no_fast_path=True), [self])
+        self.gate.world = world
+        dispatcher = Dispatcher(writer, lambda name: Topic(name, PARTITIONS), RAW, VALID, DEAD)
+        writer.reset()
+        interval = world.random.choice([0, 0.004, 0.2])
+        self.session = Session(self.gate, self.source, writer, dispatcher, interval, world, world)
+        self.session.keep_claims(claims.ClaimKeeper(self.gate.window, model.ModelChangelog(world), writer))
+        self.source.listener = self.session
+
+    def committed(self, tally, window):
+        self.world.counted += tally.records
+
+
+class World(SessionWatcher):
+    """One schedule. It is also the workers' clock."""
+
+    def __init__(self, seed, exactly_once, contract):
+        self.random = Random(seed)
+        self.exactly_once, self.contract = exactly_once, contract
+        self.broker = model.ModelBroker(PARTITIONS)
+        self.seen = Counter()
+        self.counted = 0
+        self._seconds = self._fault_rate = 0.0
+        self._workers, self._running, self._abandoned = [], [], []
+        for partition in range(PARTITIONS):
+            self.broker.logs[RAW, partition] = [self._record(partition, offset) for offset in range(12)]
+
+    def monotonic(self):
+        return self._seconds
+
+    def now_ms(self):
+        return START_MS + 60_000 + int(self._seconds * 1000)
+
+    def sleep(self, seconds):
+        self._seconds += seconds + 0.001
+
+    def aborted(self, reason):
+        self.seen["rollbacks"] += 1
+
+    def fails(self):
+        return self.random.random() < self._fault_rate
+
+    def fences(self, member):
+        fenced = member not in self.broker.members
+        self.seen["fenced commits"] += fenced
+        return fenced
+
+    def upset(self):
+        if self.random.random() < self._fault_rate / 2:
+            if self.random.random() < 0.4:
+                raise Crash
+            self._stall(self._running[-1])
+
+    def run(self):
+        for _ in range(2):
+            self._start()
+        self._fault_rate = self.random.choice([0.01, 0.04, 0.1])
+        for _ in range(self.random.randint(10, 50)):
+            if not self._finished():
+                self._step()
+        self._fault_rate = 0
+        for _ in range(1000):
+            if self._finished():
+                return self
+            self._step()
+        raise AssertionError("the workers make no progress though nothing fails")
+
+    def _record(self, partition, offset):
+        kind = self.random.random()
+        if kind < 0.08:
+            return MARKER
+        event = {"id": f"{partition}-{self.random.randrange(4)}", "n": -1 if kind < 0.2 else offset}
+        return Stored(json.dumps(event).encode(), POISON if kind > 0.95 else b"", START_MS + 1000 * offset)
+
+    def _finished(self):
+        ends = [self.broker.offsets.get(number, (0,))[0] for number in range(PARTITIONS)]
+        idle = all(worker.session.settled for worker in self._workers)
+        return idle and ends == [len(self.broker.logs[RAW, number]) for number in range(PARTITIONS)]
+
+    def _start(self):
+        rate, self._fault_rate = self._fault_rate, 0
+        self._workers.append(SimulatedWorker(self))
+        self._fault_rate = rate
+
+    def _step(self):
+        if self._abandoned and self.random.random() < 0.3:
+            self.broker.end(self._abandoned.pop(0), "aborted")
+        if self.fails():
+            self.broker.rebalance(self.random)
+        awake = [worker for worker in self._workers if worker not in self._running]
+        if not awake or (len(self._workers) < 3 and self.fails()):
+            return self._start()
+        worker = self.random.choice(awake)
+        worker.gate.holding = self.fails()
+        self._running.append(worker)
+        try:
+            worker.session.turn(draining=self.fails())
+        except Crash:
+            self.seen["crashes"] += 1
+            self._workers.remove(worker)
+            self._expel(worker)
+        return self._running.pop()
+
+    def _expel(self, worker):
+        """The group gives up on it at once, and the broker on its transaction some time later."""
+        self._abandoned.append(self.broker.transactions.get(worker.id))
+        if worker.source.member in self.broker.members:
+            self.broker.members.remove(worker.source.member)
+            self.broker.rebalance(self.random)
+
+    def _stall(self, worker):
+        if len(self._running) < 2:
+            self.seen["stalls"] += 1
+            self._expel(worker)
+            for _ in range(self.random.randint(0, 8)):
+                self._step()
+
+
+def expected(broker, partition):
+    """The offsets that pass and those that do not, worked out record by record."""
+    claimed, passing, blocked = {}, [], []
+    for offset, stored in broker.visible(RAW, partition):
+        event = json.loads(stored.value)
+        repeat = stored.timestamp - claimed.get(event["id"], 0) <= WINDOW_MS
+        if event["n"] < 0 or stored.key == POISON or repeat:
+            blocked.append(offset)
+        else:
+            passing.append(offset)
+            claimed[event["id"]] = stored.timestamp
+    return passing, blocked
+
+
+def check(world):
+    broker = world.broker
+    for partition in range(PARTITIONS):
+        passed = [json.loads(stored.value)["n"] for _, stored in broker.visible(VALID, partition)]
+        blocked = [json.loads(stored.value)["row"] for _, stored in broker.visible(DEAD, partition)]
+        if not world.exactly_once:
+            passed, blocked = list(dict.fromkeys(passed)), list(dict.fromkeys(blocked))
+        assert (passed, blocked) == expected(broker, partition)
+    total = sum(len(broker.visible(RAW, partition)) for partition in range(PARTITIONS))
+    if world.exactly_once:
+        assert world.counted <= total
+    if not (world.seen["crashes"] or world.seen["stalls"] or world.seen["rollbacks"]):
+        assert world.counted == total
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    contract = tmp_path / "contract.yaml"
+    contract.write_text(CONTRACT)
+    # Each restart would parse the same contract again.
+    monkeypatch.setattr(gate, "parse_contract", functools.cache(gate.parse_contract))
+    monkeypatch.setattr(claims, "SPAN_OFFSETS", 1)
+
+    def run(exactly_once, seeds):
+        seen = Counter()
+        for seed in seeds:
+            try:
+                world = World(seed, exactly_once, contract).run()
+                check(world)
+            except Exception as error:
+                error.add_note(f"seed {seed}")
+                raise
+            seen += world.seen
+        return seen
+
+    return run
+
+
+@pytest.mark.parametrize("exactly_once", [True, False], ids=["exactly-once", "at-least-once"])
+def test_every_schedule_keeps_the_guarantee(simulate, exactly_once):
+    seen = simulate(exactly_once, range(SCHEDULES))
+    for event in ("crashes", "stalls", "rollbacks", "fenced commits", "restores that skipped expired claims"):
+        assert seen[event] > SCHEDULES / 100, seen
+
+
+def test_a_seed_repeats_its_schedule(simulate):
+    assert simulate(True, range(20)) == simulate(True, range(20))
+
+
+@pytest.mark.parametrize(
+    ("exactly_once", "owner", "method", "broken"),
+    [
+        (False, Writer, "flush", lambda self: None),
+        (False, claims.ClaimKeeper, "write", lambda self: None),
+        (
+            True,
+            claims.ClaimKeeper,
+            "metadata",
+            lambda self, n: f"covenant:1 claims-from={self._indexes[n].end}",
+        ),
+        (True, Session, "_reload", lambda self: None),
+        (True, World, "fences", lambda self, member: False),
+    ],
+    ids=[
+        "no acknowledgement",
+        "no changelog",
+        "restore starts late",
+        "unknown taken as aborted",
+        "no fencing",
+    ],
+)
+def test_the_simulation_catches_a_broken_worker(simulate, monkeypatch, exactly_once, owner, method, broken):
+    monkeypatch.setattr(owner, method, broken)
+    with pytest.raises(AssertionError):
+        simulate(exactly_once, range(1000))
