@@ -17,9 +17,9 @@ _TYPES = {
     "list": "array",
 }
 _SLA = {"freshness_slo": "freshness", "late_data_window": "late_data_window", "max_silence": "max_silence"}
-_OF_THE_CONTRACT = ("name", "owner", "escalation", "description", "policy")
+_NOTES = ("name", "owner", "escalation", "description")
 _OF_THE_MODEL = ("strict", "event_time", "unique_together", "checks", "quality")
-_TOP_KEYS = ("dataset", "version", "fields", "consumers", *_SLA, *_OF_THE_CONTRACT, *_OF_THE_MODEL)
+_TOP_KEYS = ("dataset", "version", "fields", "consumers", "policy", *_SLA, *_NOTES, *_OF_THE_MODEL)
 _OF_A_CONSUMER = ("owner", "description", "tier", "branching_on")
 _DESCRIPTIVE = frozenset(
     [
@@ -55,7 +55,8 @@ def translate(translation: Translation) -> None:
     dataset = top.text("dataset") or ""
     document.put("id", dataset, top, "dataset")
     document.put("version", padded_version(top.text("version")), top)
-    document.copy_from(top, *_OF_THE_CONTRACT)
+    document.describe(top, *_NOTES)
+    document.copy_from(top, "policy")
     model = Terms(top, fields=_fields(translation, top))
     model.copy_from(top, *_OF_THE_MODEL)
     model.put("sla", _sla(translation) or None, top)

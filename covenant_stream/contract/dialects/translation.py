@@ -1,7 +1,7 @@
 """A `covenant: 1` document in the making, whose every term remembers where the source states it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -69,13 +69,15 @@ class Translation:
         self.findings: list[Finding] = []
         self.top = Section(source_document, None, self.findings)
         self.document = Terms(self.top, covenant=FORMAT_VERSION)
+        self.spell: Callable[[Section, Any], str] = lambda _, term: as_json(term)
+        """Gives an unenforced term as text that changes whenever its meaning does."""
         self._unenforced: dict[str, tuple[Unenforced, int | None]] = {}
 
     def cannot_enforce(self, section: Section, key: str | None, reason: str) -> None:
         """Note a key of the source, or a whole section of it, that the document leaves out."""
         path, line = origin(section, key)
         if path not in self._unenforced:
-            term = as_json(section.raw if key is None else section.raw.get(key))
+            term = self.spell(section, section.raw if key is None else section.raw.get(key))
             self._unenforced[path] = Unenforced(path, reason, term), line
 
     def contract(self, findings: list[Finding], allow_unenforced: bool) -> Contract | None:

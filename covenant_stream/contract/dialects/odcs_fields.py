@@ -1,0 +1,198 @@
+"""ODCS properties as fields."""
+
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+
+from covenant_stream.contract.dialects import keywords
+from covenant_stream.contract.dialects.odcs_quality import add_quality
+from covenant_stream.contract.dialects.odcs_table import Column, Table, holds_variable
+from covenant_stream.contract.dialects.odcs_times import TIME_OPTIONS, add_time_rules
+from covenant_stream.contract.dialects.translation import Terms
+from covenant_stream.contract.documents import LinedDict
+from covenant_stream.contract.model import join_path
+from covenant_stream.contract.sections import Section
+from covenant_stream.contract.wording import quoted
+
+_NUMBER_OPTIONS = (*keywords.BOUNDS, "multipleOf", "format")
+_OPTIONS = {
+    "string": (*keywords.LENGTHS, "pattern", "format"),
+    "integer": _NUMBER_OPTIONS,
+    "number": _NUMBER_OPTIONS,
+    "boolean": (),
+    **dict.fromkeys(("date", "timestamp", "time"), TIME_OPTIONS),
+    "object": ("required",),
+    "array": (*keywords.COUNTS, "uniqueItems"),
+    "map": (),
+    "vector": ("dimensions", "elementType", "distanceMetric", "embeddingModel", "embeddingModelVersion"),
+}
+"""Each logical type, with the options that are enforced or descriptive."""
+_TYPES = {"number": "float", "vector": "array"}
+_HOLDS = {"properties": "object", "items": "array", "map": "map"}
+_RULE_KEYS = (
+    "logicalType",
+    "logicalTypeOptions",
+    "required",
+    "unique",
+    "primaryKey",
+    "quality",
+    "enum",
+    *_HOLDS,
+)
+_GREATEST_F32 = Decimal("3.4028235e38")
+_WIDTHS: dict[str, tuple[int, int] | tuple[Decimal, Decimal] | None] = {
+    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
+    "f32": (-_GREATEST_F32, _GREATEST_F32),
+    "f64": None,
+}
+_VECTOR_ELEMENTS = {"float32": "f32", "float64": "f64", "int8": "i8", "uint8": "u8"}
+
+Paths = tuple[str, str] | None
+"""By logical names and by physical ones; None inside an array or a map."""
+
+
+def note_typos(section: Section, rule_keys: Collection[str]) -> None:
+    """Unknown keys are taken as descriptive, but not one that is nearly the key of a rule."""
+    for key in [key for key in section.raw if key.isidentifier() and key not in rule_keys]:
+        for meant in rule_keys:
+            if _one_slip_apart(key.lower().replace("_", ""), meant.lower()):
+                section.malformed(key, f"unknown key {quoted(key)}; did you mean {quoted(meant)}?")
+
+
+def _one_slip_apart(written: str, meant: str) -> bool:
+    if abs(len(written) - len(meant)) > 1 or len(meant) < 5:
+        return False
+    first, second = (
+        {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))} for word in (written, meant)
+    )
+    return not first.isdisjoint(second)
+
+
+def note_relationships(table: Table, section: Section) -> None:
+    if section.raw.get("relationships"):
+        table.translation.cannot_enforce(
+            section, "relationships", "a foreign key needs the other table's rows"
+        )
+
+
+def add_properties(table: Table, parent: Terms, section: Section, paths: Paths) -> dict[str, str]:
+    """Gives each property's key in a record, by its name."""
+    fields, keys = Terms(section), {}
+    parent.put("fields", fields, section, "properties")
+    for entry in section.sections("properties", None):
+        entry.require("name")
+        name = entry.text("name") or ""
+        key = keys[name] = entry.text("physicalName") or name
+        if key in fields and "name" in entry:
+            entry.error("name", f"there is already a property {quoted(key)}")
+        elif holds_variable(key):
+            table.translation.cannot_enforce(entry, None, "variables are not expanded")
+        else:
+            below = (join_path(paths[0], name), join_path(paths[1], key)) if paths else None
+            field = _field(table, entry, below)
+            field.put("required", "nullable" not in field or None, entry)
+            fields.put(key, field, entry, "name")
+    return keys
+
+
+def _field(table: Table, section: Section, paths: Paths) -> Terms:
+    note_typos(section, _RULE_KEYS)
+    implied = next((holder for key, holder in _HOLDS.items() if section.raw.get(key)), "any")
+    logical = section.choice("logicalType", _OPTIONS) or implied
+    field = Terms(section)
+    field.put("type", _TYPES.get(logical, logical), section, "logicalType")
+    is_primary = section.flag("primaryKey")
+    field.put("nullable", not (section.flag("required") or is_primary) or None, section, "required")
+    _add_options(table, field, logical, section, paths)
+    if "enum" in section:
+        values = [
+            entry.get("value") if isinstance(entry, Mapping) else entry for entry in section.entries("enum")
+        ]
+        table.allow_only(field, values, section, "enum")
+    column = Column(field, paths[1] if paths else None)
+    if paths:
+        table.columns.setdefault(paths[1], column)
+        table.columns[paths[0]] = column
+        table.primary_key += [column] * is_primary
+        field.put("unique", section.flag("unique") or None, section)
+    for key in ("unique", "primaryKey"):
+        if not paths and section.flag(key):
+            table.translation.cannot_enforce(section, key, "a key cannot be inside an array or a map")
+    add_quality(table, section, column)
+    note_relationships(table, section)
+    field.describe(section, "description")
+    field.put("deprecated", section.raw.get("deprecated") is True or None, section)
+    return field
+
+
+def _usable_options(table: Table, logical: str, section: Section) -> Section:
+    written, usable = section.section("logicalTypeOptions", None), LinedDict()
+    usable.lines = getattr(written.raw, "lines", {})
+    for key, term in written.raw.items():
+        if (key, term) in (("minProperties", 0), ("normalized", False)) or term is None:
+            continue
+        if key not in _OPTIONS.get(logical, ()):
+            table.translation.cannot_enforce(written, key, f"no rule has this meaning for type {logical}")
+        elif key.startswith("embedding") or not table.refuses_variable(written, key):
+            usable[key] = term
+    return Section(usable, None, section.findings, written.path, written.line)
+
+
+def _add_options(table: Table, field: Terms, logical: str, section: Section, paths: Paths) -> None:
+    options = _usable_options(table, logical, section)
+    for key, holder in _HOLDS.items():
+        if section.raw.get(key) and logical != holder:
+            table.translation.cannot_enforce(section, key, f"`{key}` is for type {holder}, not {logical}")
+    if logical == "string":
+        keywords.add_string_rules(table.translation, field, options)
+    elif logical in ("integer", "number"):
+        keywords.add_number_rules(field, options)
+        _add_width(table, field, options.text("format"), options, "format")
+    elif logical in ("date", "timestamp", "time"):
+        add_time_rules(table.translation, field, section, options)
+    elif logical == "object":
+        _add_members(table, field, section, options, paths)
+    elif logical == "array":
+        keywords.add_array_rules(field, options)
+        if "items" in section:
+            field.put("items", _field(table, section.section("items", None), None), section)
+    elif logical == "map":
+        _add_entries(table, field, section.section("map", ("key", "value")))
+    elif logical == "vector":
+        _add_vector(table, field, options)
+
+
+def _add_width(table: Table, field: Terms, width: str | None, options: Section, key: str) -> None:
+    if width is not None and width not in _WIDTHS:
+        table.translation.cannot_enforce(options, key, f"there is no check for {quoted(width)}")
+    elif limits := _WIDTHS.get(width or ""):
+        keywords.tighten(field, "min", limits[0], options, key)
+        keywords.tighten(field, "max", limits[1], options, key)
+
+
+def _add_members(table: Table, field: Terms, section: Section, options: Section, paths: Paths) -> None:
+    keys = add_properties(table, field, section, paths)
+    for name in options.texts("required") or ():
+        member = field["fields"].setdefault(keys.get(name, name), Terms(options, type="any", nullable=True))
+        member.put("required", True, options)
+    if not field["fields"]:
+        del field["fields"]
+
+
+def _add_entries(table: Table, field: Terms, section: Section) -> None:
+    if "key" in section:
+        key = _field(table, section.section("key", None), None)
+        if key["type"] != "string" or key.keys() - {"type", "nullable", "description", "deprecated"}:
+            table.translation.cannot_enforce(section, "key", "a map's keys are strings, and take no rules")
+    if "value" in section:
+        field.put("values", _field(table, section.section("value", None), None), section, "value")
+
+
+def _add_vector(table: Table, field: Terms, options: Section) -> None:
+    for rule in ("min_items", "max_items"):
+        field.put(rule, options.whole("dimensions", least=1), options, "dimensions")
+    written = options.text("elementType")
+    width = _VECTOR_ELEMENTS.get(written or "", written)
+    items = Terms(options, type="integer" if width in ("i8", "u8") else "float")
+    _add_width(table, items, width, options, "elementType")
+    field.put("items", items, options)

@@ -1,0 +1,180 @@
+"""ODCS quality rules. One that tolerates nothing is a rule on each record, and the rest are thresholds."""
+
+from decimal import Decimal, localcontext
+from math import ceil, floor
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.dialects import keywords
+from covenant_stream.contract.dialects.odcs_table import Column, Table, holds_variable
+from covenant_stream.contract.dialects.translation import Terms
+from covenant_stream.contract.kinds import KINDS, SCALAR, TEXTUAL
+from covenant_stream.contract.rules.base import TermError, number_term
+from covenant_stream.contract.sections import Section
+from covenant_stream.contract.wording import quoted
+
+_V3_0_RULES = {"nullCheck": "nullValues", "duplicateCount": "duplicateValues", "validValues": "invalidValues"}
+_OPERATORS = {
+    "mustBe": ((True, False), (False, False)),
+    "mustBeGreaterThan": ((True, True),),
+    "mustBeGreaterOrEqualTo": ((True, False),),
+    "mustBeLessThan": ((False, True),),
+    "mustBeLessOrEqualTo": ((False, False),),
+    "mustBeBetween": ((True, True), (False, True)),
+}
+"""The limits that each sets: whether it is a lower one, and whether it is exclusive."""
+_ROW_DIGITS = 12
+"""An exclusive share becomes an inclusive one that gives the same verdicts below 10^12 rows."""
+
+
+class _InexactError(Exception):
+    """The reason why a rule cannot be enforced."""
+
+
+class _Limit(NamedTuple):
+    value: Decimal
+    lower: bool
+    exclusive: bool
+
+    @property
+    def rows(self) -> int:
+        """The last whole number within it."""
+        if self.lower:
+            return floor(self.value) + 1 if self.exclusive else ceil(self.value)
+        return ceil(self.value) - 1 if self.exclusive else floor(self.value)
+
+    @property
+    def share(self) -> Decimal:
+        """Of an upper limit in percent."""
+        share = self.value / 100
+        if not self.exclusive:
+            return share
+        return share - Decimal(1).scaleb(min(int(share.as_tuple().exponent), 0) - _ROW_DIGITS)
+
+
+def add_quality(table: Table, section: Section, column: Column | None = None) -> None:
+    """The rules of a property, or without a column, of the object."""
+    for rule in section.sections("quality", None):
+        kind = rule.text("type")
+        if kind == "text" or (kind is None and not any(map(_asks_something, rule.raw))):
+            continue
+        try:
+            if kind not in (None, "library"):
+                raise _InexactError(f"a rule of type {quoted(kind)} needs its own engine")
+            if not table.model["fields"] and column is None:
+                raise _InexactError("the object has no properties")
+            # Wide enough for any number that a contract may hold.
+            with localcontext(prec=1000):
+                _add_library_rule(table, rule, column)
+        except _InexactError as error:
+            table.translation.cannot_enforce(rule, None, str(error))
+        except TermError as error:
+            rule.error(None, f"its limit {error}")
+
+
+def _asks_something(key: str) -> bool:
+    return key.startswith("must") or key in ("metric", "rule", "query", "engine", "implementation")
+
+
+def _add_library_rule(table: Table, rule: Section, column: Column | None) -> None:
+    written = rule.text("metric") or rule.text("rule") or ""
+    metric = _V3_0_RULES.get(written, written)
+    limits = _limits(rule) or ([_Limit(Decimal(0), False, False)] if written in _V3_0_RULES else [])
+    if not limits:
+        raise _InexactError("it has no limit, such as `mustBe: 0`")
+    unit = rule.text("unit") or "rows"
+    if unit != "rows" and (unit != "percent" or metric == "rowCount"):
+        raise _InexactError(f"the unit {quoted(unit)} means nothing here")
+    # v3.0 has no `arguments`: they stand beside the rule.
+    arguments = rule.section("arguments", None) if "arguments" in rule else rule
+    if metric == "rowCount":
+        for limit in limits:
+            measure = "min_rows" if limit.lower else "max_rows"
+            table.model.append(
+                "quality", Terms(rule, **{measure: max(limit.rows, 0) if limit.lower else limit.rows}), rule
+            )
+        return
+    if metric not in ("nullValues", "missingValues", "invalidValues", "duplicateValues"):
+        raise _InexactError(f"{quoted(written)} is not a metric of the standard's library")
+    share = _tolerated_share(limits, unit == "percent")
+    if metric == "duplicateValues":
+        _add_uniqueness(table, arguments, column, share)
+    elif column is None:
+        raise _InexactError(f"{written} belongs on a property")
+    elif metric == "invalidValues":
+        _add_validity(table, arguments, column.field, share)
+    elif metric == "nullValues":
+        _add_missing(table, rule, column, [None], share)
+    elif not table.refuses_variable(arguments, "missingValues"):
+        _add_missing(table, rule, column, arguments.entries("missingValues"), share)
+
+
+def _limits(rule: Section) -> list[_Limit]:
+    limits = []
+    for key, term in rule.raw.items():
+        if not key.startswith("must"):
+            continue
+        if key not in _OPERATORS or holds_variable(term):
+            raise _InexactError(f"`{key}: {quoted(term)}` is not a range of numbers")
+        ends = term if key == "mustBeBetween" else [term] * len(_OPERATORS[key])
+        if not isinstance(ends, list) or len(ends) != len(_OPERATORS[key]):
+            raise TermError(f"must be a list of two numbers, not {quoted(term)}")
+        limits += [_Limit(number_term(end), *side) for end, side in zip(ends, _OPERATORS[key], strict=True)]
+    return limits
+
+
+def _tolerated_share(limits: list[_Limit], in_percent: bool) -> Decimal:
+    """The greatest share of rows that may be at fault."""
+    if any(limit.lower and limit.rows > 0 for limit in limits):
+        raise _InexactError("it asks for some rows to be at fault")
+    upper = [limit for limit in limits if not limit.lower]
+    most = min((limit.share if in_percent else Decimal(limit.rows) for limit in upper), default=Decimal(1))
+    if most < 0:
+        raise TermError("can never be met")
+    if most and not in_percent:
+        raise _InexactError("a number of faulty rows cannot be tolerated, only none or a percentage")
+    return min(most, Decimal(1))
+
+
+def _add_uniqueness(table: Table, arguments: Section, column: Column | None, share: Decimal) -> None:
+    if share:
+        raise _InexactError("a share of duplicates cannot be tolerated")
+    names = arguments.texts("properties") or ()
+    if unknown := [name for name in names if name not in table.columns]:
+        raise _InexactError(f"there is no property {quoted(unknown[0])}")
+    columns = [column] if column else [table.columns[name] for name in names]
+    if not columns or columns[0].path is None:
+        raise _InexactError("it needs properties that are outside any array or map")
+    table.add_key(columns, arguments)
+
+
+def _add_validity(table: Table, arguments: Section, field: Terms, share: Decimal) -> None:
+    if share:
+        raise _InexactError("a share of invalid values cannot be tolerated for one property")
+    if "validValues" not in arguments and "pattern" not in arguments:
+        raise _InexactError("it has neither `validValues` nor a `pattern`")
+    if "pattern" in arguments and field["type"] not in TEXTUAL:
+        raise _InexactError("a pattern needs a property that is text")
+    if "validValues" in arguments:
+        table.allow_only(field, arguments.entries("validValues"), arguments, "validValues")
+    if not table.refuses_variable(arguments, "pattern"):
+        keywords.add_pattern(table.translation, field, arguments)
+
+
+def _add_missing(table: Table, rule: Section, column: Column, missing: list[Any], share: Decimal) -> None:
+    if not missing:
+        raise _InexactError("it does not list the `missingValues`")
+    if share and len(missing) > 1:
+        raise _InexactError("a share can be taken of one missing value, not of several together")
+    if column.path is None and (share or missing != [None]):
+        raise _InexactError("a share cannot be taken inside an array or a map")
+    field = column.field
+    for value in missing:
+        if value is None and not share:
+            field.pop("nullable", None)
+        elif value is None:
+            table.model.append("quality", Terms(rule, field=column.path, min_completeness=1 - share), rule)
+        elif field["type"] not in SCALAR:
+            raise _InexactError("values can be listed only for a scalar `logicalType`")
+        # A value of another type is a violation already.
+        elif KINDS[field["type"]].takes(value):
+            table.model.append("quality", Terms(rule, field=column.path, value=value, max_share=share), rule)

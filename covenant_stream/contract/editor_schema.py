@@ -1,0 +1,128 @@
+"""The JSON Schema of `covenant: 1`, for editors. Its keys are the parser's own; lint goes further."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from covenant_stream.contract.field_parsing import FIELD_KEYS
+from covenant_stream.contract.kinds import KINDS
+from covenant_stream.contract.model import BLOCK, WARN
+from covenant_stream.contract.model_parsing import CHECK_KEYS, MODEL_KEYS, SLA_KEYS, THRESHOLD_KEYS
+from covenant_stream.contract.parsing import (
+    CONSUMER_KEYS,
+    CONTRACT_KEYS,
+    FORMAT_VERSION,
+    MAX_WINDOW_KEYS,
+    POLICY_KEYS,
+    WINDOW_KEYS,
+)
+from covenant_stream.contract.rules import RULES
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": ["string", "number"]}
+_FLAG: Schema = {"type": "boolean"}
+_COUNT: Schema = {"type": "integer", "minimum": 0}
+_SHARE: Schema = {"type": "number", "minimum": 0, "maximum": 1}
+_VERSION: Schema = {"type": "string", "pattern": r"^[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?$"}
+_DURATION: Schema = {"type": "string", "pattern": "^[0-9P]", "examples": ["90s", "15m", "24h", "7d", "PT1H"]}
+_FIELD: Schema = {"$ref": "#/definitions/field"}
+
+
+def _list_of(item: Schema, least: int = 0) -> Schema:
+    return {"type": "array", "items": item} | ({"minItems": least} if least else {})
+
+
+def _named(entry: Schema, least: int = 0) -> Schema:
+    return {"type": "object", "additionalProperties": entry} | ({"minProperties": least} if least else {})
+
+
+_TERMS: dict[str, tuple[Schema, str]] = {
+    "covenant": ({"const": FORMAT_VERSION}, "The version of this file format."),
+    "id": (_TEXT, "A name that stays the same from version to version."),
+    "version": (_VERSION, "The contract's semantic version."),
+    "name": (_TEXT, "A name for people to read."),
+    "owner": (_TEXT, "Who answers for it."),
+    "escalation": (_TEXT, "Who is told when a breach lasts."),
+    "description": (_TEXT, "Free text."),
+    "fields": (_named(_FIELD), "The fields, by key."),
+    "strict": (_FLAG, "Whether undeclared keys are violations. An object inherits this from its parent."),
+    "event_time": (_TEXT, "The timestamp field that freshness and lateness use."),
+    "unique_together": (_list_of(_list_of({"type": "string"}, 1)), "Lists of fields that form a unique key."),
+    "expr": (_TEXT, "A CEL expression that must be true; `this` is the record."),
+    "field": (_TEXT, "The dotted path of the field that is measured."),
+    "value": ({"type": ["string", "number", "boolean"]}, "The value whose share is measured."),
+    "min_completeness": (_SHARE, "The least share of records in which the field is neither null nor absent."),
+    "min_share": (_SHARE, "The least share of records that have the value."),
+    "max_share": (_SHARE, "The greatest share of records that have the value."),
+    "max_violation_rate": (_SHARE, "The greatest share of records that have a violation."),
+    "min_rows": (_COUNT, "The fewest records."),
+    "max_rows": (_COUNT, "The most records."),
+    "freshness": (_DURATION, "The greatest age of the newest event."),
+    "late_data_window": (_DURATION, "How far an event's time may lie behind its arrival."),
+    "max_silence": (_DURATION, "The longest time without a record."),
+    "type": ({"enum": list(KINDS)}, "The type of the value."),
+    "required": (_FLAG, "Whether the key must be present."),
+    "nullable": (_FLAG, "Whether the value may be null."),
+    "unique": (_FLAG, "Whether no two records may have the same value."),
+    "items": (_FIELD, "Each item of an array."),
+    "values": (_FIELD, "Each value of a map."),
+    "one_of": (
+        _list_of(_FIELD, 1),
+        "The kinds of value that a field of type any takes, each with its rules.",
+    ),
+    "whole_floats": (_FLAG, "Whether an integer may also be written 1.0 or 1e2."),
+    "on_violation": ({"enum": [BLOCK, WARN]}, "Whether a record with a violation is held back or goes on."),
+    "sensitive": (_FLAG, "Whether the value is kept out of messages, reports and logs."),
+    "closed": (_FLAG, "Whether adding an allowed value is a breaking change."),
+    "deprecated": ({"type": ["boolean", "string"]}, "True, or a note. It never changes a verdict."),
+    "semantics": (_TEXT, "What the value means."),
+    "steward": (_TEXT, "Who answers for the field's meaning."),
+    "unit": (_TEXT, "The unit of the value. Changing it is breaking."),
+    "tier": (
+        {"type": "integer", "minimum": 1, "maximum": 5},
+        "From 1, irreversible action, to 5, reporting.",
+    ),
+    "model": (_TEXT, "The model that is read; all if left out."),
+    "branching_on": (_list_of(_TEXT), "The fields on whose values the consumer branches."),
+    "verified": (_VERSION, "The contract version that the consumer was last checked against."),
+    "max_violations": (_COUNT, "How many violations a run may have and still pass."),
+    "sample_violations": (_COUNT, "How many examples a report keeps for each field and rule."),
+    "quality_window": (_DURATION, "The span over which a stream's quality is judged."),
+    "duration": (_DURATION, "How long a stream remembers a unique key."),
+    "max_keys": ({"type": "integer", "minimum": 1, "maximum": MAX_WINDOW_KEYS}, "The most keys remembered."),
+} | {rule.key: (dict(rule.term_schema), rule.summary) for rule in RULES}
+
+
+def _section(keys: Collection[str], required: Collection[str] = (), **own: tuple[Schema, str]) -> Schema:
+    terms: Mapping[str, tuple[Schema, str]] = _TERMS | own
+    properties = {key: terms[key][0] | {"description": terms[key][1]} for key in keys}
+    section = {"type": "object", "additionalProperties": False, "properties": properties}
+    return section | ({"required": list(required)} if required else {})
+
+
+def editor_schema() -> Schema:
+    model = _section(
+        MODEL_KEYS,
+        ["fields"],
+        fields=(_named(_FIELD, 1), "The record's fields, by key."),
+        checks=(_list_of(_section(CHECK_KEYS, ["name", "expr"])), "Rules that span fields."),
+        quality=(_list_of(_section(THRESHOLD_KEYS)), "Promises about many records."),
+        sla=(_section(SLA_KEYS), "Promises about time."),
+    )
+    consumer = _section(CONSUMER_KEYS, ["id"], fields=(_list_of(_TEXT), "The fields read; all if left out."))
+    policy = _section(
+        POLICY_KEYS, unique_window=(_section(WINDOW_KEYS), "The limits of uniqueness in a stream.")
+    )
+    contract = _section(
+        CONTRACT_KEYS,
+        ["covenant", "id", "version", "models"],
+        models=(_named(model, 1), "The kinds of record, by name."),
+        consumers=(_list_of(consumer), "Who reads the data."),
+        policy=(policy, "What happens on a violation."),
+    )
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": f"Data contract, covenant: {FORMAT_VERSION}",
+        **contract,
+        "definitions": {"field": _section(FIELD_KEYS, ["type"])},
+    }
