@@ -1,0 +1,1 @@
+"""Files and frames: readers, the check by column, inference, and the library."""

@@ -1,0 +1,91 @@
+"""Checks a whole file or frame against a contract."""
+
+from collections.abc import Callable
+from typing import Any
+
+from covenant_stream.batch.inputs import open_source
+from covenant_stream.batch.source import Chunk, ReadOptions, Source, Table
+from covenant_stream.contract.model import BLOCK, Contract
+from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.report import Report
+from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.window.protocol import Origins, Window
+
+Progress = Callable[[Source, int], None]
+"""Told of the rows done so far."""
+
+
+class SourceCheck:
+    """One contract's check of one source. Several can be fed the same chunks."""
+
+    def __init__(self, contract: Contract, model: str | None, name: str) -> None:
+        chosen = contract.model(model)
+        window: Window | None = None
+        if chosen.has_unique_keys:
+            from covenant_stream.engine.window.memory import MemoryWindow
+
+            window = MemoryWindow(None)
+        self.judge = Judge(contract, model, window=window, lateness=False)
+        self.report = Report(contract, chosen.name, name, contract.policy.max_violations)
+        self._reported_columns: set[str] = set()
+
+    def feed(self, chunk: Chunk) -> Outcome:
+        """Every row of every format passes through here. The outcome starts at what was `report.rows`."""
+        if isinstance(chunk, Table):
+            outcome = self._judge_table(chunk)
+        elif isinstance(chunk, list):
+            outcome = self.judge.judge_records(chunk, self._origins(len(chunk)))
+        else:
+            outcome, _ = self.judge.judge_lines(chunk, self.report.rows, 0)
+        return self._count(outcome)
+
+    def _origins(self, count: int) -> Origins:
+        return Origins(range(self.report.rows, self.report.rows + count), 0)
+
+    def _count(self, outcome: Outcome) -> Outcome:
+        report = self.report
+        if self.judge.window is not None:
+            self.judge.window.commit()
+        for verdict in outcome.verdicts:
+            report.add(report.rows + verdict.index, verdict.violations)
+        report.rows += outcome.count
+        return outcome
+
+    def _judge_table(self, table: Table) -> Outcome:
+        from covenant_stream.batch.columns.judge import judge_table
+        from covenant_stream.batch.columns.schema import column_violations
+
+        report = self.report
+        blocks = report.contract.policy.on_violation == BLOCK
+        faulty = column_violations(table.batch, self.judge.model.root, table.is_text, blocks)
+        report.add(None, [faulty[name] for name in faulty if name not in self._reported_columns])
+        self._reported_columns.update(faulty)
+        return judge_table(self.judge, table, self._origins(len(table.batch)), excused=faulty.keys())
+
+
+def check_source(
+    data: Any,
+    contract: Contract,
+    model: str | None,
+    options: ReadOptions,
+    progress: Progress | None = None,
+) -> Report:
+    """`data` is whatever `open_source` takes."""
+    with open_source(data, options, contract.model(model).fields) as source:
+        check = SourceCheck(contract, model, source.name)
+        for chunk in source.chunks:
+            check.feed(chunk)
+            if progress:
+                progress(source, check.report.rows)
+    check.report.notes += source.notes if check.report.rows else [*source.notes, "there are no records"]
+    check.report.snapshot_id = source.snapshot_id
+    return check.report
+
+
+def share_budget(reports: list[Report], max_violations: int | None) -> None:
+    """Judge the files of one run by the sum of their violations."""
+    total = sum(report.blocking for report in reports)
+    for report in reports:
+        report.blocking_elsewhere = total - report.blocking
+        if max_violations is not None:
+            report.max_violations = max_violations

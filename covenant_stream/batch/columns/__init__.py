@@ -1,0 +1,1 @@
+"""Arrow data. Nothing outside this package and the columnar readers imports pyarrow."""

@@ -1,0 +1,1 @@
+"""One module for each format. Each gives chunks, in flat memory."""

@@ -1,0 +1,102 @@
+"""`covenant check`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covenant_stream.cli.data_flags import data_flags, read_options
+from covenant_stream.cli.flags import FILE, contract_flags, format_flag
+
+if TYPE_CHECKING:
+    from covenant_stream.engine.report import Report
+
+_EPILOG = """\b
+Examples:
+  covenant check orders.csv -c orders.yaml
+  covenant check exports/ 'archive/**/*.ndjson.gz' -c orders.yaml --junit report.xml
+  covenant check - -c orders.yaml --format json < orders.ndjson
+  covenant check sales.orders --catalog prod -c orders.yaml
+"""
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
+
+
+@click.command(epilog=_EPILOG)
+@click.argument("data", nargs=-1, required=True)
+@contract_flags()
+@format_flag("human", "json", "junit")
+@click.option("--junit", type=FILE, help="Also write the result to this file as JUnit XML.")
+@click.option(
+    "--max-violations",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Violations to tolerate over all files, in place of the contract's budget.",
+)
+@click.option("--as-consumer", type=FILE, help="Check only the fields that this consumer manifest declares.")
+@data_flags
+def command(
+    data: tuple[str, ...], model: str | None, output_format: str, junit: Path | None, **settings: Any
+) -> int:
+    """Check data files against a contract.
+
+    DATA is a file, a folder, a glob, - for standard input, or an Iceberg table. Files are NDJSON, JSON,
+    CSV, TSV, Parquet or Arrow IPC, plain or compressed with gzip or zstd.
+    """
+    from covenant_stream.batch.checking import check_source, share_budget
+    from covenant_stream.batch.inputs import expand
+    from covenant_stream.cli.progress import progress_line
+    from covenant_stream.contract.loading import load_contract
+
+    contract = load_contract(settings["contract"], allow_unenforced=settings["allow_unenforced"])
+    consumer = None
+    if settings["as_consumer"]:
+        from covenant_stream.evolution.manifests import load_manifest
+        from covenant_stream.evolution.narrowing import narrow_contract
+
+        manifest = load_manifest(settings["as_consumer"])
+        contract, consumer = narrow_contract(contract, manifest, model), manifest.id
+    options = read_options(settings)
+    with progress_line() as progress:
+        reports = [check_source(name, contract, model, options, progress) for name in expand(data, options)]
+    share_budget(reports, settings["max_violations"])
+    for report in reports:
+        report.as_consumer = consumer
+    if junit:
+        junit.write_bytes(_junit(reports))
+    if output_format == "human":
+        _print_human(reports)
+    else:
+        sys.stdout.buffer.write(_junit(reports) if output_format == "junit" else _json(reports))
+    return 0 if all(report.passed for report in reports) else 1
+
+
+def _junit(reports: list[Report]) -> bytes:
+    from covenant_stream.batch.junit import junit_xml
+
+    return junit_xml(reports)
+
+
+def _json(reports: list[Report]) -> bytes:
+    import orjson
+
+    layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps([report.as_json() for report in reports], option=layout)
+
+
+def _print_human(reports: list[Report]) -> None:
+    for report in reports:
+        text = str(report).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+        status = report.status.upper()
+        click.echo(click.style(status, fg=_COLOURS[report.status], bold=True) + text.removeprefix(status))
+    if len(reports) > 1:
+        failed = sum(not report.passed for report in reports)
+        rows, violations = (
+            sum(report.rows for report in reports),
+            sum(report.violations for report in reports),
+        )
+        click.echo(
+            f"\n{len(reports)} files, {failed} failed   rows checked: {rows}   violations: {violations}"
+        )

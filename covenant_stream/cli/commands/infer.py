@@ -1,0 +1,159 @@
+"""`covenant infer`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covenant_stream.cli.data_flags import data_flags, read_options
+from covenant_stream.cli.decoding_flags import decoding_flags, decoding_options
+from covenant_stream.cli.flags import FILE, format_flag
+from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.errors import CovenantError
+
+if TYPE_CHECKING:
+    from covenant_stream.batch.infer.draft import Draft
+    from covenant_stream.batch.infer.sample import Sample
+    from covenant_stream.kafka.records import Records
+    from covenant_stream.stream.decoding import Decoders
+
+_EPILOG = """\b
+Examples:
+  covenant infer orders.csv -o orders.yaml
+  covenant infer exports/ --id orders --sample 0 --no-ranges
+  covenant infer --brokers localhost:9092 --topic orders.raw
+"""
+
+
+@click.command(epilog=_EPILOG)
+@click.argument("data", nargs=-1)
+@click.option("--id", "contract_id", help="The contract's id.  [default: the name of the data]")
+@click.option("-m", "--model", metavar="NAME", help="The model's name.  [default: the id]")
+@click.option(
+    "--sample",
+    "size",
+    type=click.IntRange(0),
+    default=10_000,
+    show_default=True,
+    help="How many records to read; 0 reads all.",
+)
+@click.option(
+    "--max-enum",
+    type=click.IntRange(0, 1000),
+    default=12,
+    show_default=True,
+    help="The most values in an `allowed` list; 0 drafts none.",
+)
+@click.option("--no-ranges", is_flag=True, help="Draft no min and max.")
+@click.option("-o", "--out", type=FILE, help="Write to this new file, not to standard output.")
+@format_flag("yaml", "json")
+@data_flags
+@click.option("--topic", metavar="NAME", help="Read this topic's most recent records, committing nothing.")
+@cluster_flags
+@decoding_flags
+def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | None, **settings: Any) -> None:
+    """Draft a contract from data files or a topic.
+
+    DATA is whatever `covenant check` reads. The draft accepts the sample that it came from.
+    """
+    from covenant_stream.batch.infer.draft import Draft
+    from covenant_stream.batch.infer.guesses import Guesser
+    from covenant_stream.batch.infer.sample import Sample
+
+    if bool(data) == bool(topic):
+        raise click.UsageError("give either DATA or --topic", click.get_current_context())
+    if out and os.path.lexists(out):
+        raise CovenantError(f"{out} exists already; give another path")
+    sample = Sample(size)
+    remarks: list[str] = []
+    if topic:
+        _sample_topic(sample, topic, size, settings)
+    sources = [f"topic {topic}"] if topic else _sample_files(sample, data, settings, remarks)
+    contract_id = settings["contract_id"] or topic or _id_from(data[0])
+    guesser = Guesser(settings["max_enum"], ranges=not settings["no_ranges"])
+    draft = Draft(sample, guesser, contract_id, settings["model"] or contract_id, sources)
+    for remark in remarks:
+        draft.remark(remark)
+    _write(draft, settings["output_format"], out)
+
+
+def _id_from(name: str) -> str:
+    stem = "" if name == "-" else os.path.basename(os.path.abspath(name)).partition(".")[0]
+    return re.sub(r"\W+", "_", stem).strip("_").lower() or "events"
+
+
+def _sample_files(
+    sample: Sample, data: Sequence[str], settings: Mapping[str, Any], remarks: list[str]
+) -> list[str]:
+    """Gives the names of those that were read."""
+    from covenant_stream.batch.inputs import expand, open_source
+
+    if settings["envelope"] != "none" or settings["framed_only"]:
+        raise CovenantError("--envelope and --framed-only are for --topic")
+    options, names = read_options(settings), []
+    for name in expand(data, options):
+        before = sample.size
+        with open_source(name, options) as source:
+            sample.add(source.chunks)
+        if sample.size > before or not sample.truncated:
+            names.append(source.name)
+            remarks += [f"{source.name}: {note}" for note in source.notes]
+        if sample.truncated:
+            break
+    return names
+
+
+def _sample_topic(sample: Sample, topic: str, size: int, settings: Mapping[str, Any]) -> None:
+    from covenant_stream.cli.kafka_connection import connection_of
+    from covenant_stream.kafka.cluster import Cluster
+    from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
+    from covenant_stream.stream.decoding import Decoders
+
+    decoders = Decoders(decoding_options(settings))
+    with Cluster(connection_of(settings)) as cluster:
+        whole = whole_topic(cluster, topic)
+        recent = most_recent(whole, size) if size else whole
+        with TopicReader(cluster, topic, recent) as reader:
+            sample.add(_values(reader, decoders))
+    sample.truncated = recent != whole
+
+
+def _values(batches: Iterable[Records], decoders: Decoders) -> Iterator[list[Any]]:
+    """What a gate would judge: neither tombstones nor change events that hold no row."""
+    from covenant_stream.batch.readers.objects import UNREADABLE, parse_record
+    from covenant_stream.engine.verdict import Batch
+    from covenant_stream.engine.window.protocol import Origins
+
+    decoder = decoders.for_model(None)
+    for records in batches:
+        if decoder is None:
+            yield [parse_record(value) for value in records.values if value is not None]
+            continue
+        batch = Batch(records.values, Origins(records.offsets, 0, records.partitions), records.headers)
+        decoded = decoders.patiently(partial(decoder, batch))
+        unjudged = set(decoded.unjudged)
+        yield [
+            UNREADABLE if index in decoded.unreadable else decoded.records[index]
+            for index, value in enumerate(records.values)
+            if value is not None and index not in unjudged
+        ]
+
+
+def _write(draft: Draft, output_format: str, out: Path | None) -> None:
+    from covenant_stream.contract.wording import as_json
+
+    text = draft.as_yaml() if output_format == "yaml" else as_json(draft.as_json()) + "\n"
+    if out is None:
+        sys.stdout.buffer.write(text.encode())
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("xb") as file:
+        file.write(text.encode())
+    click.echo(f"Wrote {out}. Read its `confirm:` notes before you enforce it.", err=True)

@@ -1,0 +1,141 @@
+"""What a check found: exact counts and a bounded number of examples."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.model import Contract
+from covenant_stream.contract.wording import counted, printable
+from covenant_stream.engine.verdict import UNDECLARED, Violation
+
+NAMED_UNDECLARED = 100
+"""So many undeclared keys are counted by name. The rest share one line."""
+_INDEX = re.compile(r"\[[0-9]+\]")
+
+
+class Sample(NamedTuple):
+    row: int | None
+    """Counted from 0. None for what concerns the data as a whole."""
+    violation: Violation
+
+
+@dataclass
+class Report:
+    """The result of checking one file or frame."""
+
+    contract: Contract = field(repr=False)
+    model: str
+    source: str
+    max_violations: int
+    as_consumer: str | None = None
+    snapshot_id: int | None = None
+    rows: int = 0
+    violations: int = 0
+    blocking: int = 0
+    """The violations that count against the budget: those not under `warn`."""
+    blocking_labels: set[str] = field(default_factory=set, repr=False)
+    blocking_elsewhere: int = 0
+    """Those of the other files in a run, which share the budget."""
+    per_rule: dict[tuple[str, str], int] = field(default_factory=dict)
+    """Counts by field and rule, in order of first appearance."""
+    samples: list[Sample] = field(default_factory=list, repr=False)
+    notes: list[str] = field(default_factory=list)
+    """What the reader worked out or skipped."""
+    _undeclared: set[str] = field(default_factory=set, init=False, repr=False)
+
+    def add(self, row: int | None, violations: Iterable[Violation]) -> None:
+        for violation in violations:
+            label = self.label_of(violation)
+            before = self.per_rule.get((label, violation.rule), 0)
+            self.per_rule[label, violation.rule] = before + violation.count
+            self.violations += violation.count
+            if violation.blocks:
+                self.blocking += violation.count
+                self.blocking_labels.add(label)
+            if before < self.contract.policy.sample_violations:
+                self.samples.append(Sample(row, violation))
+
+    def label_of(self, violation: Violation) -> str:
+        """The field under which it is counted."""
+        if violation.label != UNDECLARED:
+            return violation.label
+        label = _INDEX.sub("[]", violation.field)
+        if len(self._undeclared) < NAMED_UNDECLARED:
+            self._undeclared.add(label)
+        return label if label in self._undeclared and violation.count == 1 else UNDECLARED
+
+    @property
+    def passed(self) -> bool:
+        return not self.blocking or self.blocking + self.blocking_elsewhere <= self.max_violations
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def status(self) -> str:
+        """`warn` is a pass with violations, which were under `warn` or within the budget."""
+        return "fail" if not self.passed else "warn" if self.violations else "pass"
+
+    def as_json(self) -> dict[str, Any]:
+        contract = self.contract
+        entries = {
+            "contract_id": contract.id,
+            "contract_version": contract.version,
+            "owner": contract.owner,
+            "model": self.model,
+            "source": self.source,
+            "snapshot_id": None if self.snapshot_id is None else str(self.snapshot_id),
+            "as_consumer": self.as_consumer,
+            "status": self.status,
+            "rows": self.rows,
+            "violations": self.violations,
+            "per_rule": [
+                {"field": label, "rule": rule, "count": count}
+                for (label, rule), count in self.per_rule.items()
+            ],
+            "samples": [violation.as_json(self.model, row) for row, violation in self.samples],
+            "notes": self.notes or None,
+            "unenforced": [term.path for term in contract.unenforced] or None,
+        }
+        return {key: value for key, value in entries.items() if value is not None}
+
+    def __str__(self) -> str:
+        contract = self.contract
+        scope = f"{contract.id} v{contract.version}, model {self.model}"
+        scope += f", as consumer {self.as_consumer}" if self.as_consumer else ""
+        scope += "" if self.snapshot_id is None else f", snapshot {self.snapshot_id}"
+        lines = [
+            f"{self.status.upper()}{' (partial)' if contract.unenforced else ''}  {self.source}  [{scope}]",
+            f"  rows checked: {self.rows}   violations: {self.violations}{self._leniency()}",
+        ]
+        if contract.owner and self.violations:
+            lines.append(f"  contract owner: {contract.owner}")
+        lines += [f"  note: {note}" for note in self.notes]
+        if contract.unenforced:
+            lines.append(f"  partial: {counted(len(contract.unenforced), 'term')} not enforced:")
+            lines += [f"    {term.path}" for term in contract.unenforced]
+        return "\n".join(map(printable, lines + self._details()))
+
+    def _leniency(self) -> str:
+        remarks = []
+        if self.violations > self.blocking:
+            remarks.append(f"{self.violations - self.blocking} under warn")
+        if self.blocking and self.max_violations:
+            remarks.append(f"{'within' if self.passed else 'over'} the budget of {self.max_violations}")
+        return f" ({', '.join(remarks)})" if remarks else ""
+
+    def _details(self) -> list[str]:
+        if not self.violations:
+            return []
+        label_width = max(len(label or "<record>") for label, _ in self.per_rule)
+        rule_width = max(len(rule) for _, rule in self.per_rule)
+        lines = ["  by rule:"] + [
+            f"    {label or '<record>':{label_width}}  {rule:{rule_width}}  × {count}"
+            for (label, rule), count in self.per_rule.items()
+        ]
+        if self.samples:
+            lines.append("  samples:")
+        for row, violation in self.samples:
+            lines.append(f"    [{'file' if row is None else f'row {row}'}] {violation.message}")
+        return lines
