@@ -1,6 +1,6 @@
 """The value keywords of JSON Schema, which ODCS uses too, as our rules."""
 
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from math import gcd, lcm
 from typing import Any
 
@@ -19,6 +19,7 @@ BOUNDS = {
     "exclusiveMinimum": "exclusive_min",
     "exclusiveMaximum": "exclusive_max",
 }
+_LARGEST_EXPONENT = 308
 _FORMAT_TYPES = ("date", "uuid")
 _FORMATS = {
     "date-time": "rfc3339_timestamp",
@@ -74,9 +75,13 @@ def add_number_rules(field: Terms, section: Section) -> None:
     if step is not None and step <= 0:
         section.error("multipleOf", f"must be above 0, not {step}")
     elif step is not None:
-        field.put(
-            "multiple_of", _common_multiple(field.get("multiple_of", step), step), section, "multipleOf"
-        )
+        combined = _common_multiple(field.get("multiple_of", step), step)
+        if Decimal(combined).adjusted() > _LARGEST_EXPONENT:
+            section.error(
+                "multipleOf", "no number is a multiple of this and of the field's other `multipleOf`"
+            )
+        else:
+            field.put("multiple_of", combined, section, "multipleOf")
 
 
 def _common_multiple(first: int | Decimal, second: int | Decimal) -> int | Decimal:
@@ -84,7 +89,8 @@ def _common_multiple(first: int | Decimal, second: int | Decimal) -> int | Decim
         return first
     (top, bottom), (other_top, other_bottom) = first.as_integer_ratio(), second.as_integer_ratio()
     shift = gcd(bottom, other_bottom).bit_length()
-    return Decimal(f"{lcm(top, other_top) * 10**shift // gcd(bottom, other_bottom)}e-{shift}")
+    digits = lcm(top, other_top) * 10**shift // gcd(bottom, other_bottom)
+    return Decimal(f"{digits}e-{shift}").normalize(Context(prec=MAX_PREC))
 
 
 def add_sizes(field: Terms, section: Section, rules: dict[str, str]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from covenant_stream.contract.dialects.schema_references import References, Schema
 from covenant_stream.contract.dialects.translation import Translation
+from covenant_stream.contract.sections import Section
 from covenant_stream.contract.values import value_key
 from covenant_stream.contract.wording import quoted, suggestion
 
@@ -67,7 +68,11 @@ def _meet(first: Demands, second: Demands) -> Demands:
     return {kind: demand for kind, demand in both.items() if demand.values != ()}
 
 
-def _listing(values: list[Any]) -> Demands:
+def _listing(section: Section, key: str) -> Demands:
+    values = section.entries(key) if key == "enum" else [section.raw[key]]
+    if any(isinstance(value, Decimal) and not value.is_finite() for value in values):
+        section.error(key, "JSON has only finite numbers")
+        values = []
     return {
         kind: Demand(values=tuple(value for value in values if _kind_of(value) == kind))
         for kind in JSON_KINDS
@@ -87,10 +92,9 @@ class Sorter:
                 sum(len(demand.schemas) for demand in demands.values()) // 100, schema.section
             )
             demands = _meet(demands, self._by_type(schema))
-            if "enum" in schema.raw:
-                demands = _meet(demands, _listing(schema.section.entries("enum")))
-            if "const" in schema.raw:
-                demands = _meet(demands, _listing([schema.raw["const"]]))
+            for key in ("enum", "const"):
+                if key in schema.raw:
+                    demands = _meet(demands, _listing(schema.section, key))
             for key in ("anyOf", "oneOf"):
                 if key in schema.raw:
                     demands = _meet(demands, self._either(schema, key, demands))

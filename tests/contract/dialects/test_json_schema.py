@@ -78,6 +78,12 @@ def test_an_unenforced_term_changes_with_what_it_refers_to():
     assert terms(1)["properties.f.then"] == terms(2)["properties.f.then"]
 
 
+def test_a_listed_number_must_be_finite():
+    assert [error.path for error in errors("properties: {f: {enum: [.nan], const: 1}}")] == [
+        "properties.f.enum"
+    ]
+
+
 def test_draft_4_has_boolean_exclusive_bounds():
     contract = load(wrapped({"minimum": 1, "exclusiveMinimum": True}, **{"$schema": DRAFT_4}))
     assert violations(contract, [{"f": 1}, {"f": 1.5}]) == [[("f", "exclusive_min")], []]
@@ -141,6 +147,10 @@ def test_what_cannot_be_enforced_is_named(schema, key):
         ({"type": "text"}, "properties.f.type"),
         ({"$ref": "#/nowhere"}, "properties.f.$ref"),
         ({"minLength": -1}, "properties.f.minLength"),
+        (
+            {"allOf": [{"multipleOf": 10**200}, {"multipleOf": 10**200 + 1}]},
+            "properties.f.allOf[1].multipleOf",
+        ),
         ({"required": True}, "properties.f.required"),
         ({"$ref": "#/$defs/crossed"}, "$defs.crossed.minimum"),
     ],
