@@ -27,18 +27,28 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
     name = settings["against"]
     trial = Trial(old, new, settings["model"], shown_name(name))
     sides = [(old, trial.old_model), (new, trial.model)]
+    decoders = Decoders(decoding_options(settings))
     if name == STDIN or (os.path.exists(name) and not os.path.isdir(name)):
-        _try_file(trial, sides, name)
+        _try_file(trial, sides, decoders, name)
     elif settings["brokers"] or settings["kafka_config"] or settings["kafka"]:
-        _try_topic(trial, sides, settings)
+        _try_topic(trial, sides, decoders, settings)
     else:
         raise CovenantError(f"{trial.source}: no such file; for a topic, give --brokers")
     return trial
 
 
-def _try_file(trial: Trial, sides: Sides, path: str) -> None:
+def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str) -> None:
     """Keys and lateness are judged as `check` judges them."""
-    judges = [Judge(*side, window=MemoryWindow(None), lateness=False) for side in sides]
+    judges = [
+        Judge(
+            contract,
+            model,
+            window=MemoryWindow(None),
+            decoder=decoders.for_model(contract.model(model)),
+            lateness=False,
+        )
+        for contract, model in sides
+    ]
     columns = {name for judge in judges for name in judge.model.fields}
     with open_source(path, ReadOptions(), columns) as source:
         for chunk in source.chunks:
@@ -55,13 +65,12 @@ def _judge_chunk(judge: Judge, chunk: Chunk, first: int) -> Outcome:
     return judge.judge_records(records, Origins(range(first, first + len(records)), 0))
 
 
-def _try_topic(trial: Trial, sides: Sides, settings: Mapping[str, Any]) -> None:
+def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping[str, Any]) -> None:
     """Keys and lateness are judged as a worker judges them."""
     from covenant_stream.cli.kafka_connection import connection_of
     from covenant_stream.kafka.cluster import Cluster
     from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
 
-    decoders = Decoders(decoding_options(settings))
     judges = [
         Judge(
             contract,

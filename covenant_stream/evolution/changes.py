@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from covenant_stream.contract.model import join_path
+from covenant_stream.contract.wording import quoted
 from covenant_stream.evolution.paths import Keys
 
 INFO, RISKY, BREAKING = SEVERITIES = ("info", "risky", "breaking")
@@ -78,6 +79,11 @@ def moved(name: str, old: object, new: object, verb: str = "changed") -> str:
     if old is None:
         return f"{name} added: {new}"
     return f"{name} removed (was {old})" if new is None else f"{name} {verb} {old} -> {new}"
+
+
+def renamed(name: str, old: str | None, new: str | None) -> str:
+    """`moved`, for text that a user wrote."""
+    return moved(name, None if old is None else quoted(old), None if new is None else quoted(new))
 
 
 def paired(

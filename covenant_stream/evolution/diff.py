@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from covenant_stream.contract.durations import format_duration
 from covenant_stream.contract.model import Contract, InlineConsumer, Policy, UniqueWindow
-from covenant_stream.contract.wording import quoted
 from covenant_stream.evolution.changes import (
     BOTH,
     BREAKING,
@@ -19,6 +18,7 @@ from covenant_stream.evolution.changes import (
     moved,
     notice,
     paired,
+    renamed,
     tightening,
 )
 from covenant_stream.evolution.field_changes import Inherited, action_change
@@ -39,11 +39,11 @@ def term_changes(old: Contract, new: Contract) -> list[Change]:
 
 def _identity_changes(old: Contract, new: Contract) -> Iterator[Change]:
     if old.id != new.id:
-        what = moved("id", quoted(old.id), quoted(new.id))
+        what = renamed("id", old.id, new.id)
         yield Change(BREAKING, BOTH, Site("id"), f"{what} — manifests and consumer groups name the old one")
     for key, texts in (("owner", (old.owner, new.owner)), ("escalation", (old.escalation, new.escalation))):
         if texts[0] != texts[1]:
-            yield notice(Site(key), moved(key, *(None if text is None else quoted(text) for text in texts)))
+            yield notice(Site(key), renamed(key, *texts))
 
 
 def _models_changes(old: Contract, new: Contract) -> Iterator[Change]:

@@ -18,6 +18,7 @@ from covenant_stream.evolution.changes import (
     moved,
     notice,
     paired,
+    renamed,
     tightening,
 )
 from covenant_stream.evolution.paths import ANY_KEY
@@ -112,7 +113,7 @@ def _flag_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
 
 def _meaning_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
     if old.unit != new.unit:
-        what = moved("unit", _quoted(old.unit), _quoted(new.unit))
+        what = renamed("unit", old.unit, new.unit)
         if old.unit is None:
             yield Change(INFO, CONSUMERS, site, what, "unit")
         elif new.unit is None:
@@ -133,11 +134,7 @@ def _meaning_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
             INFO, CONSUMERS, site, what + note if new.deprecated else "no longer deprecated", "deprecated"
         )
     if old.steward != new.steward:
-        yield notice(site, moved("steward", _quoted(old.steward), _quoted(new.steward)), "steward")
-
-
-def _quoted(text: str | None) -> str | None:
-    return None if text is None else quoted(text)
+        yield notice(site, renamed("steward", old.steward, new.steward), "steward")
 
 
 def _child(site: Site, term: str, key: str) -> Site:

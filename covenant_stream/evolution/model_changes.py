@@ -20,6 +20,7 @@ from covenant_stream.evolution.changes import (
     loosening,
     moved,
     paired,
+    renamed,
     tightening,
 )
 from covenant_stream.evolution.field_changes import Inherited, field_changes
@@ -41,10 +42,7 @@ def model_changes(old: Model, new: Model, site: Site, policy: Inherited) -> Iter
 
 
 def _event_time_change(old: Model, new: Model, site: Site) -> Change:
-    what = moved(
-        "event_time",
-        *(None if model.event_time is None else quoted(model.event_time) for model in (old, new)),
-    )
+    what = renamed("event_time", old.event_time, new.event_time)
     if old.event_time is None:
         return Change(INFO, CONSUMERS, site, what)
     if new.event_time is None:

@@ -43,7 +43,7 @@ def _check_use(use: Use, contract: Contract, at: str) -> Iterator[Finding]:
 
 def _deprecated(use: Use, model: Model) -> dict[str, bool | str]:
     """The notes on what is read: on a declared path, its parents and its children."""
-    notes = {}
+    notes: dict[str, bool | str] = {}
     for path in model.fields if use.fields is None else use.paths:
         route = resolve(model.root, path)
         if route.complete:

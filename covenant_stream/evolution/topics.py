@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from covenant_stream.contract.model import Contract
-from covenant_stream.contract.patterns import compile_re2
 from covenant_stream.contract.wording import quoted
 from covenant_stream.errors import CovenantError
 
@@ -12,12 +11,12 @@ _ROLE = re.compile(r"[._-](?:raw|valid|validated|dlq|dead)$")
 
 
 class TopicPattern:
-    """An RE2 expression for whole topic names. A group called `contract` picks the contract's name out."""
+    """An expression for whole topic names. A group called `contract` picks out the contract's name."""
 
     def __init__(self, pattern: str) -> None:
         try:
-            self._expression = compile_re2(pattern)
-        except ValueError as error:
+            self._expression = re.compile(pattern)
+        except re.error as error:
             raise CovenantError(
                 f"{quoted(pattern)} is not a regular expression such as '.*': {error}"
             ) from error

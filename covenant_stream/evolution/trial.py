@@ -113,7 +113,7 @@ class Trial:
                 cause.examples.append(Example(row, partition, *self._told(violation)))
 
     def _told(self, violation: Violation) -> tuple[str, str | None]:
-        """Each judge knows only its own version's secrets, so all that may touch either's is withheld here."""
+        """A judge knows only its own version's secrets, so what may touch either's is withheld here."""
         spans_fields = not violation.field or violation.rule in ("check", "unique_together")
         within = any(
             violation.field == name or violation.field.startswith((f"{name}.", f"{name}["))

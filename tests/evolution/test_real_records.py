@@ -1,0 +1,115 @@
+"""`diff --against`, and `contracts --topics`."""
+
+import json
+
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+
+from tests.support.evolution import contract_text, manifest_text
+from tests.support.kafka_client import unique_name
+
+OLD = "n: {type: integer, min: 0}, s: {type: string, allowed: [a]}, note: {type: string}"
+NEW = """n: {type: integer, min: 5, unique: true}, s: {type: string},
+  note: {type: string, max_length: 1, on_violation: warn}"""
+# Clean, blocked, let through, bad under both, warned, and a repeat.
+ROWS = [(5, "a", "x"), (1, "a", "x"), (6, "b", "x"), (-1, "a", "x"), (7, "a", "long"), (5, "a", "x")]
+RECORDS = [{"n": n, "s": s, "note": note} for n, s, note in ROWS]
+EFFECTS = {
+    "newly_blocked": (2, [("n", "min", 1, "1"), ("n", "unique", 1, "5")]),
+    "newly_passed": (1, [("s", "allowed", 1, "b")]),
+    "newly_warned": (1, [("note", "max_length", 1, "long")]),
+}
+
+
+@pytest.fixture
+def against(cli, write):
+    files = write("old.yaml", contract_text(OLD)), write("new.yaml", contract_text(NEW, version="1.1.0"))
+    return lambda *more: cli("diff", *files, "--against", *more)
+
+
+def effects(report):
+    return {
+        key: (
+            report[key]["records"],
+            [
+                (each["field"], each["rule"], each["count"], each["samples"][0]["value"])
+                for each in report[key]["per_rule"]
+            ],
+        )
+        for key in EFFECTS
+    }
+
+
+@pytest.mark.parametrize("name", ["d.ndjson", "d.json", "d.csv", "d.parquet"])
+def test_a_file_of_any_format(against, write, name):
+    write("d.ndjson", "\n".join(map(json.dumps, RECORDS)))
+    write("d.json", json.dumps(RECORDS))
+    pyarrow.csv.write_csv(pyarrow.Table.from_pylist(RECORDS), "d.csv")
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), "d.parquet")
+    done = against(name, "--format", "json")
+    assert (done.code, done.json["against"]["records"], effects(done.json["against"])) == (0, 6, EFFECTS)
+    assert 'n min × 1\n      row 1: field "n" value 1 is below min 5' in against(name).out
+
+
+def test_counts_are_exact_and_examples_few(against, write):
+    data = write("d.ndjson", '{"n":100,"s":"b"}\nnot json\n' + '{"n":1}\n' * 50)
+    [least, _] = against(data, "--format", "json").json["against"]["newly_blocked"]["per_rule"]
+    assert (least["count"], [each["row"] for each in least["samples"]]) == (50, [2, 3, 4])
+
+
+def test_a_missing_column_blocks_every_row(cli, write):
+    new = write("new.yaml", contract_text("a: {type: string}, b: {type: date, required: true}"))
+    done = cli("diff", write("old.yaml", contract_text()), new, "--against", write("d.csv", "a\nx\ny\n"))
+    assert "b required_missing × 2" in done.out
+
+
+def test_a_missing_file_is_not_taken_for_a_topic(against):
+    assert "no such file; for a topic, give --brokers" in against("missing.csv").err
+
+
+def test_a_topic(against, kafka):
+    topic = kafka.topic()
+    kafka.produce(topic, [*map(json.dumps, RECORDS), {"key": b"k", "value": None}])
+    flags = ("--brokers", kafka.address, "--format", "json")
+    report = against(topic, *flags).json["against"]
+    assert (report["records"], effects(report)) == (6, EFFECTS)
+    example = report["newly_passed"]["per_rule"][0]["samples"][0]
+    assert (example["partition"], example["offset"]) == (0, 2)
+    assert against(topic, *flags, "--sample", 3).json["against"]["records"] == 2
+    assert "does not exist" in against(unique_name(), *flags).err
+
+
+def test_change_events_in_a_topic_or_a_file(against, write, kafka):
+    topic = kafka.topic()
+    events = [json.dumps({"op": "c", "before": None, "after": row, "source": {}}) for row in RECORDS]
+    kafka.produce(topic, events)
+    for source in (topic, write("d.ndjson", "\n".join(events))):
+        done = against(source, "--brokers", kafka.address, "--envelope", "debezium", "--format", "json")
+        assert effects(done.json["against"]) == EFFECTS
+
+
+def test_the_registry_lists_versions_owners_and_consumers(cli, write):
+    write("all/c.yaml", contract_text(top="owner: c@example.com\nconsumers: [{id: inline}]"))
+    write("all/consumers/r.yaml", manifest_text(top="tier: 2"))
+    [entry] = cli("contracts", "all", "--format", "json").json["contracts"]
+    assert (entry["id"], entry["version"], entry["owner"]) == ("c", "1.0.0", "c@example.com")
+    assert entry["consumers"] == [{"consumer": "inline"}, {"consumer": "reader", "tier": 2}]
+    assert cli("contracts", "all").out.splitlines()[1].endswith("all/c.yaml  inline, reader (tier 2)")
+
+
+def test_a_topic_with_no_contract_fails(cli, write, kafka):
+    stem = unique_name()
+    write("all/c.yaml", contract_text(name=stem))
+    for name in (f"{stem}.raw", f"{stem}.refunds", f"prod.{stem}.v1"):
+        kafka.topic(name=name)
+
+    def registry(pattern, *more):
+        return cli("contracts", "all", "--topics", pattern, "--brokers", kafka.address, *more)
+
+    done = registry(f"{stem}.*", "--format", "json")
+    assert (done.code, [each["contract"] for each in done.json["topics"]]) == (1, [stem, None])
+    assert "FAIL 2 topics, 1 with no contract" in registry(f"{stem}.*").out
+    assert registry(rf"{stem}\.raw|prod\.(?P<contract>{stem})\.v1").code == 0
+    assert "no topic" in registry(stem).err
+    assert "not a regular expression" in registry("*.raw").err

@@ -1,0 +1,126 @@
+import os
+import shutil
+
+import pytest
+
+from covenant_stream.errors import CovenantError
+from covenant_stream.evolution.history import versions_in_git
+from tests.support.evolution import contract_text, manifest_text
+
+RETYPED = contract_text("a: {type: date}", version="2.0.0")
+
+
+def summary(done):
+    return [
+        (each["contract"], each["old_version"], each["new_version"], len(each["changes"]))
+        for each in done.json
+    ]
+
+
+def test_folders_pair_by_id_and_report_what_came_and_went(cli, write):
+    for name in ("c", "gone", "same"):
+        write(f"old/{name}.yaml", contract_text(name=name))
+    write("new/moved/here.yml", RETYPED)
+    write("new/same.yaml", contract_text(name="same"))
+    write("new/fresh.yaml", contract_text(name="fresh"))
+    write("new/kustomization.yaml", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization")
+    write("new/readers/r.yaml", manifest_text(top="tier: 1"))
+    done = cli("diff", "old", "new", "--format", "json", "--fail-on", "unapproved")
+    assert summary(done) == [
+        ("c", "1.0.0", "2.0.0", 1),
+        ("fresh", None, "1.0.0", 1),
+        ("gone", "1.0.0", None, 1),
+        ("same", "1.0.0", "1.0.0", 0),
+    ]
+    assert (done.code, done.json[0]["required_before_merge"][0]["consumer"]) == (1, "reader")
+    assert "skipped new/kustomization.yaml" in done.err
+    assert cli("diff", "old", "new").out.endswith("4 contracts compared, 3 changed\n")
+
+
+def test_a_version_added_beside_the_last_is_compared_with_it(cli, write):
+    for folder in ("old", "new"):
+        write(f"{folder}/c.v1.yaml", contract_text())
+    write("new/c.v2.yaml", RETYPED)
+    assert summary(cli("diff", "old", "new", "--format", "json")) == [
+        ("c", "1.0.0", "1.0.0", 0),
+        ("c", "1.0.0", "2.0.0", 1),
+    ]
+
+
+def test_a_mounted_config_map_is_read_once(cli, write):
+    write("mount/..2026_01_01/c.yaml", contract_text())
+    os.symlink("..2026_01_01", "mount/..data")
+    os.symlink("..data/c.yaml", "mount/c.yaml")
+    os.symlink(".", "mount/loop")
+    assert [each["source"] for each in cli("contracts", "mount", "--format", "json").json["contracts"]] == [
+        "mount/c.yaml"
+    ]
+
+
+def test_a_revision_is_a_file_or_a_folder(cli, write, commit, monkeypatch):
+    write("my contracts/é.yaml", contract_text())
+    os.symlink("my contracts/é.yaml", "link.yaml")
+    commit()
+    write("my contracts/é.yaml", RETYPED)
+    for path in ("my contracts/é.yaml", "my contracts/", "link.yaml", "."):
+        done = cli("diff", f"main:{path}", path)
+        assert (done.code, "type changed string -> date" in done.out) == (1, True), done
+    monkeypatch.chdir("my contracts")
+    assert cli("diff", "HEAD:./é.yaml", "é.yaml").code == cli("diff", "HEAD:my contracts", ".").code == 1
+
+
+def test_a_side_may_be_missing_only_under_the_same_path(cli, write, commit):
+    write("contracts/c.yaml", contract_text())
+    assert "contract added" in cli("diff", "HEAD:contracts", "contracts").out
+    commit()
+    write("contracts/d.yaml", contract_text(name="d"))
+    assert "contract added" in cli("diff", "main:contracts/d.yaml", "contracts/d.yaml").out
+    assert cli("diff", "main:contrats", "contracts").code == cli("diff", "main:x", "x").code == 2
+    shutil.rmtree("contracts")
+    assert "contract removed" in cli("diff", "main:contracts", "contracts").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere:c.yaml c.yaml", 'no revision "nowhere"'),
+        ("-- --all:c.yaml c.yaml", 'no revision "--all"'),
+        ("missing.yaml c.yaml", "cannot read missing.yaml"),
+        ("c.yaml broken", "both be files, or both be folders"),
+        ("broken broken", "broken/c.yaml:1: not valid YAML"),
+        ("empty empty", "there is no contract in"),
+        ("c.yaml c.yaml --fail-on breaking-with-consumers", "needs --consumers"),
+        ("c.yaml c.yaml --consumers missing", "cannot read missing"),
+        ("c.yaml c.yaml --consumers empty", 'unknown key "consumr"'),
+    ],
+)
+def test_a_run_that_cannot_tell_exits_2(cli, write, commit, arguments, message):
+    write("c.yaml", contract_text())
+    write("broken/c.yaml", "covenant: ]")
+    write("empty/x.yaml", "consumr: 1")
+    commit()
+    done = cli("diff", *arguments.split())
+    assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_history_follows_renames_and_survives_a_broken_commit(write, git, commit):
+    write("a.yaml", contract_text())
+    commit("Add it")
+    write("a.yaml", contract_text().replace("string", "strng"))
+    commit("Spoil it")
+    write("a.yaml", RETYPED)
+    last = commit("Retype it")
+    commit("Do something else")
+    git("mv", "a.yaml", "b.yaml")
+    commit("Rename it")
+    past = versions_in_git("b.yaml")
+    assert [(each.commit.subject, each.contract and each.contract.version) for each in past] == [
+        ("Add it", "1.0.0"),
+        ("Spoil it", None),
+        ("Retype it", "2.0.0"),
+        ("Rename it", "2.0.0"),
+    ]
+    assert "strng" in past[1].problem
+    assert (past[2].commit.id, [change.severity for change in past[2].changes]) == (last, ["breaking"])
+    with pytest.raises(CovenantError, match="never been committed"):
+        versions_in_git(write("new.yaml", RETYPED))
