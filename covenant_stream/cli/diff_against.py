@@ -1,14 +1,16 @@
 """Feeds the records of a file or a topic to the judges of two versions."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from covenant_stream.batch.inputs import STDIN, open_source, shown_name
+from covenant_stream.batch.inputs import STDIN, expand, open_source, shown_name
 from covenant_stream.batch.records import chunk_records
 from covenant_stream.batch.source import Chunk, ReadOptions, Table
+from covenant_stream.cli.data_flags import read_options
 from covenant_stream.cli.decoding_flags import decoding_options
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
@@ -19,6 +21,8 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
 from covenant_stream.stream.decoding import Decoders
 
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]+")
+
 Sides = list[tuple[Contract, str]]
 """The old and the new contract, each with its model's name."""
 
@@ -28,17 +32,21 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
     trial = Trial(old, new, settings["model"], shown_name(name))
     sides = [(old, trial.old_model), (new, trial.model)]
     decoders = Decoders(decoding_options(settings))
-    if name == STDIN or (os.path.exists(name) and not os.path.isdir(name)):
-        _try_file(trial, sides, decoders, name)
-    elif settings["brokers"] or settings["kafka_config"] or settings["kafka"]:
+    has_cluster = settings["brokers"] or settings["kafka_config"] or settings["kafka"]
+    is_name = _TOPIC_NAME.fullmatch(name) and name != STDIN and not settings["catalog"]
+    if is_name and has_cluster and not os.path.isfile(name):
         _try_topic(trial, sides, decoders, settings)
-    else:
+    elif is_name and not os.path.exists(name):
         raise CovenantError(f"{trial.source}: no such file; for a topic, give --brokers")
+    else:
+        options = read_options(settings)
+        for path in expand([name], options):
+            _try_file(trial, sides, decoders, path, options)
     return trial
 
 
-def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str) -> None:
-    """Keys and lateness are judged as `check` judges them."""
+def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str, options: ReadOptions) -> None:
+    """Keys and lateness are judged as `check` judges them. Rows are numbered on from the last file."""
     judges = [
         Judge(
             contract,
@@ -50,7 +58,7 @@ def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str) -> None
         for contract, model in sides
     ]
     columns = {name for judge in judges for name in judge.model.fields}
-    with open_source(path, ReadOptions(), columns) as source:
+    with open_source(path, options, columns) as source:
         for chunk in source.chunks:
             first = trial.records
             before, after = (_settled(judge, _judge_chunk(judge, chunk, first)) for judge in judges)

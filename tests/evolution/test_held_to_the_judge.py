@@ -44,9 +44,7 @@ TERMS = {
     "array": {"min_items": [1, 2], "max_items": [1, 2], "unique_items": [True]},
     "object": {"strict": [True, False]},
 }
-FLAGS = {key: [True] for key in ("required", "nullable", "unique", "sensitive")} | {
-    "on_violation": ["warn", "block"]
-}
+FLAGS = {key: [True] for key in ("required", "nullable", "unique")} | {"on_violation": ["warn", "block"]}
 MODEL_TERMS = {
     "strict": [True],
     "unique_together": [[["a"]], [["a", "t"]]],

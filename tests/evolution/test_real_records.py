@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.evolution import contract_text, manifest_text
 from tests.support.kafka_client import unique_name
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers
 
 OLD = "n: {type: integer, min: 0}, s: {type: string, allowed: [a]}, note: {type: string}"
 NEW = """n: {type: integer, min: 5, unique: true}, s: {type: string},
@@ -64,6 +65,12 @@ def test_a_missing_column_blocks_every_row(cli, write):
     assert "b required_missing × 2" in done.out
 
 
+def test_a_folder_of_files_is_read_with_the_flags_of_check(against, write):
+    for name in ("days/1.csv", "days/2.csv"):
+        write(name, "n~s\n1~a\n9~a\n")
+    assert "4 records, 2 newly blocked" in against("days", "--delimiter", "~").out
+
+
 def test_a_missing_file_is_not_taken_for_a_topic(against):
     assert "no such file; for a topic, give --brokers" in against("missing.csv").err
 
@@ -87,6 +94,19 @@ def test_change_events_in_a_topic_or_a_file(against, write, kafka):
     for source in (topic, write("d.ndjson", "\n".join(events))):
         done = against(source, "--brokers", kafka.address, "--envelope", "debezium", "--format", "json")
         assert effects(done.json["against"]) == EFFECTS
+
+
+def test_a_topic_in_registry_formats(cli, write, kafka, registry):
+    topic, writers = kafka.topic(), Writers(registry.url)
+    kafka.produce(
+        topic, [writers.sale(form, GOOD | {"count": count}) for form in FORMATS for count in (0, 1)]
+    )
+    files = write("old.yaml", CONTRACT), write("new.yaml", CONTRACT.replace(" min: 0}", " min: 1}"))
+    done = cli(
+        "diff", *files, "--against", topic, "--brokers", kafka.address, "--schema-registry", registry.url
+    )
+    assert "8 records, 4 newly blocked, 0 newly let through" in done.out
+    assert "count min × 4" in done.out
 
 
 def test_the_registry_lists_versions_owners_and_consumers(cli, write):

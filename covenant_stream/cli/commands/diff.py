@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag, note_skipped
+from covenant_stream.cli.data_flags import data_flags
 from covenant_stream.cli.decoding_flags import decoding_flags
 from covenant_stream.cli.flags import format_flag
 from covenant_stream.cli.kafka_flags import cluster_flags
@@ -49,6 +50,7 @@ Examples:
     metavar="N",
     help="How many of a topic's latest records to judge; 0 is all.",
 )
+@data_flags
 @cluster_flags
 @decoding_flags
 def command(
