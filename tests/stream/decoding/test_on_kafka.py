@@ -1,0 +1,88 @@
+import base64
+import json
+
+import pytest
+
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers, avro_record, contract_of
+from tests.support.tools import wait_for
+
+
+@pytest.fixture
+def contract(tmp_path):
+    (tmp_path / "sales.yaml").write_text(CONTRACT)
+    return tmp_path / "sales.yaml"
+
+
+def raw_of(envelope):
+    return envelope["raw"].encode() if "raw" in envelope else base64.b64decode(envelope["raw_base64"])
+
+
+def test_every_format_through_a_real_registry(kafka, real_registry, start_worker, contract):
+    topics = kafka.route()
+    writers = Writers(real_registry, topics.raw)
+    good = [writers.sale(form, GOOD) for form in FORMATS]
+    bad = [writers.sale(form, GOOD | {"price": -1.5}) for form in FORMATS]
+    kafka.produce(topics.raw, [*good, *bad, b"\0\0\1\0\0\2"])
+    worker = start_worker(*topics.flags, "-c", contract, "--schema-registry", real_registry, "--exit-at-end")
+    worker.wait()
+    assert kafka.values(topics.valid) == [record["value"] for record in good]
+    *envelopes, unknown = map(json.loads, kafka.values(topics.dead))
+    assert [raw_of(each) for each in envelopes] == [record["value"] for record in bad]
+    assert [each["record"] for each in envelopes] == [GOOD | {"price": -1.5}] * 4
+    assert [[found["rule"] for found in each["violations"]] for each in envelopes] == [["exclusive_min"]] * 4
+    assert "has no schema 65536" in unknown["violations"][0]["message"]
+
+
+def test_a_refusing_registry_pauses_the_route(kafka, registry, start_worker, contract, tmp_path):
+    topics = kafka.route()
+    writers = Writers(registry.url, in_header=True)
+    records = [writers.sale(form, GOOD) for form in FORMATS[1:]]
+    kafka.produce(topics.raw, records)
+    registry.authorization = "Bearer s3cr3t-new"
+    (token := tmp_path / "token").write_text("s3cr3t-old")
+    variables = {"COVENANT_SCHEMA_REGISTRY": registry.url, "COVENANT_SCHEMA_REGISTRY_TOKEN_FILE": str(token)}
+    worker = start_worker(*topics.flags, "-c", contract, env=variables)
+    worker.wait_logged("refuses our credentials")
+    worker.wait_until(lambda: "schema registry" in worker.get("/readyz")[1], "the reason in /readyz")
+    assert (worker.get("/readyz")[0], worker.get("/healthz")[0]) == (503, 200)
+    assert "s3cr3t" not in worker.get("/readyz")[1] + worker.get("/metrics")[1]
+    assert not any(kafka.committed(topics).values())
+
+    registry.fault = lambda _: (503, b"")
+    token.write_text("s3cr3t-new")
+    asked = len(registry.asked)
+    wait_for(lambda: len(registry.asked) > asked, "another try")
+    registry.fault = None
+    worker.wait_records(3)
+    assert worker.stop() == 0
+    forwarded = [{"value": each.value(), "headers": each.headers()} for each in kafka.read(topics.valid)]
+    assert (forwarded, kafka.values(topics.dead)) == (records, [])
+    assert "s3cr3t" not in worker.log
+
+
+def test_change_events_on_a_configured_route(kafka, registry, start_worker, tmp_path):
+    topics, writers = kafka.route(), Writers(registry.url)
+    row = avro_record("Value", id="int", price="bytes")
+    envelope = avro_record("Envelope", before=["null", row], after=["null", "Value"], op="string")
+
+    def change(op, side, price=b"\x07\xcf"):
+        return writers.avro(envelope, {"op": op, side: {"id": 1, "price": price}})["value"]
+
+    insert = change("c", "after")
+    passing = [insert, change("u", "after"), change("d", "before"), None, insert]
+    kafka.produce(topics.raw, [*passing, insert, change("u", "after", b"\x07\xd1")])
+    (tmp_path / "rows.yaml").write_text(
+        contract_of("id: {type: integer, unique: true}, price: {type: decimal, max: 20}")
+    )
+    route = {
+        "contract": str(tmp_path / "rows.yaml"),
+        **{"from": topics.raw, "to": topics.valid, "dlq_topic": topics.dead},
+        **{"schema_registry": registry.url, "envelope": "debezium", "debezium_type": ["price=Decimal:2"]},
+    }
+    (tmp_path / "worker.yaml").write_text(json.dumps({"brokers": kafka.address, "routes": [route]}))
+    start_worker("--config", tmp_path / "worker.yaml", "--exit-at-end").wait()
+    assert kafka.values(topics.valid) == passing
+    assert [json.loads(each)["violations"][0]["rule"] for each in kafka.values(topics.dead)] == [
+        "unique",
+        "max",
+    ]

@@ -1,0 +1,106 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers, contract_of
+
+APP = """
+import faust
+from covenant_stream.faust import add_gate
+
+app = faust.App({topics.group!r}, broker="kafka://{topics.brokers}", web_enabled=False, **{settings!r})
+add_gate(
+    app, "contract.yaml", from_topic={topics.raw!r}, to_topic={topics.valid!r}, dlq_topic={topics.dead!r},
+    **{options!r},
+)
+app.main()
+"""
+QUICK = {
+    "broker_commit_interval": 0.1,
+    "topic_disable_leader": True,
+    "stream_recovery_delay": 0,
+    "broker_session_timeout": 6,
+    "broker_heartbeat_interval": 1,
+}
+
+
+@pytest.fixture
+def start_app(start_worker, tmp_path):
+    def start(topics, contract, settings=None, **options):
+        (tmp_path / "contract.yaml").write_text(contract)
+        source = APP.format(topics=topics, settings=QUICK | (settings or {}), options=options)
+        (tmp_path / "app.py").write_text(f"import os; os.chdir({str(tmp_path)!r})\n{source}")
+        return start_worker("worker", "-l", "info", command=(sys.executable, tmp_path / "app.py"))
+
+    return start
+
+
+def committed(app, kafka, topics, count):
+    app.wait_until(lambda: sum(kafka.committed(topics).values()) == count, f"{count} committed records")
+
+
+def test_an_app_gates_a_topic_and_reloads_its_contract(kafka, start_app, tmp_path):
+    topics = kafka.route()
+    contract = contract_of("id: {type: integer, unique: true, max: 5000}")
+    headers = [("a", b"\xff\xfe"), ("a", None), ("b", b"")]
+    first = {"value": b'{\n "id": -1}', "key": b"\xff", "headers": headers, "timestamp": 1_700_000_000_123}
+    many = [b'{"id": %d}' % number for number in range(1500)]
+    bad = [many[0], b"", b"\xff" * 900_000, b'{"id": "%b"}' % (b"x" * 1_010_000)]
+    kafka.produce(topics.raw, [first, {"key": b"gone", "value": None}, *many, *bad])
+    app = start_app(topics, contract)
+    committed(app, kafka, topics, 1506)
+
+    one, *rest = kafka.read(topics.valid)
+    assert [one.value(), one.key(), one.headers(), one.timestamp()[1]] == list(first.values())
+    assert [message.value() for message in rest] == [None, *many]
+    envelopes = list(map(json.loads, kafka.values(topics.dead)))
+    rules = ["unique", "record_not_object", "record_not_object", "type_mismatch"]
+    assert [each["violations"][0]["rule"] for each in envelopes] == rules
+    assert [each["source"]["offset"] for each in envelopes] == [1502, 1503, 1504, 1505]
+
+    (tmp_path / "contract.yaml").write_text(contract.replace("5000", "10"))
+    app.wait_logged("contract reloaded")
+    kafka.produce(topics.raw, [b'{"id": 2000}'])
+    committed(app, kafka, topics, 1507)
+    assert json.loads(kafka.values(topics.dead)[-1])["violations"][0]["rule"] == "max"
+    app.process.terminate()
+    assert app.process.wait(60) == 0
+
+
+def test_a_failed_delivery_stops_the_app_with_nothing_committed_past_it(kafka, start_app):
+    topics = kafka.route(dead={"max.message.bytes": 100})
+    kafka.produce(topics.raw, [b"not JSON", *[b"{}"] * 2000])
+    app = start_app(topics, contract_of("id: {type: integer}"))
+    assert app.process.wait(120) != 0
+    assert "MessageSizeTooLarge" in app.log
+    assert not any(kafka.committed(topics).values())
+
+
+def test_a_registry_outage_pauses_the_agent(kafka, registry, start_app):
+    topics = kafka.route()
+    records = [Writers(registry.url).sale(form, GOOD) for form in FORMATS]
+    kafka.produce(topics.raw, records)
+    registry.fault = lambda _: (503, b"")
+    app = start_app(topics, CONTRACT, schema_registry=registry.url)
+    app.wait_logged("is paused")
+    registry.fault = None
+    committed(app, kafka, topics, 4)
+    assert kafka.values(topics.valid) == [record["value"] for record in records]
+    assert kafka.values(topics.dead) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [("processing_guarantee='exactly_once'", "exactly_once"), ("producer_acks=0", "acks")],
+)
+def test_settings_that_could_lose_records_are_refused(setting, said):
+    script = (
+        "import faust; from covenant_stream.faust import add_gate;"
+        f"add_gate(faust.App('a', {setting}), 'c.yaml', from_topic='a', to_topic='b', dlq_topic='c')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    last_line = done.stderr.splitlines()[-1]
+    assert "CovenantError" in last_line
+    assert said in last_line
