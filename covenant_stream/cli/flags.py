@@ -69,13 +69,19 @@ def format_flag(*choices: str) -> Callable[[Command], Command]:
     )
 
 
+log_format_flag = setting(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Log format."
+)
+allow_unenforced_flag = setting(
+    "--allow-unenforced",
+    is_flag=True,
+    help="Accept a contract in another dialect with terms that cannot be enforced; verdicts are partial.",
+)
+
+
 def contract_flags(required: bool = True) -> Callable[[Command], Command]:
     return together(
         setting("-c", "--contract", type=FILE, required=required, help="The contract file."),
         setting("-m", "--model", metavar="NAME", help="The model to enforce; needed if there are several."),
-        setting(
-            "--allow-unenforced",
-            is_flag=True,
-            help="Accept an ODCS or JSON Schema contract with terms that cannot be enforced. Verdicts are then partial.",
-        ),
+        allow_unenforced_flag,
     )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from covenant_stream.contract.hashing import sha256
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
@@ -166,12 +168,10 @@ class Contract:
     lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     """The line of each term, by path such as `models.orders.fields.amount.min`."""
 
-    @property
+    @cached_property
     def hash(self) -> str:
         """SHA-256 of the contract's text."""
-        import hashlib
-
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        return sha256(self.text.encode()).hexdigest()
 
     def model(self, name: str | None = None) -> Model:
         """The named model; the name may be left out if there is only one."""

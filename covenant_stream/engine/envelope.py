@@ -1,13 +1,13 @@
 """The dead-letter envelope: one line of JSON that always fits its destination."""
 
 import base64
-import hashlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-import orjson
+from orjson import dumps, loads
 
+from covenant_stream.contract.hashing import sha256
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.verdict import Oversized, Verdict
 
@@ -24,20 +24,12 @@ class Source(NamedTuple):
 
 class EnvelopeWriter:
     def __init__(self, contract: Contract, model: str, omit_payload: bool = False) -> None:
+        self._contract = contract
         self._model = model
         self._omit_payload = omit_payload
-        self._head: dict[str, Any] = {
-            "envelope": ENVELOPE_VERSION,
-            "contract_id": contract.id,
-            "contract_version": contract.version,
-            "contract_hash": contract.hash,
-            "model": model,
-        }
-        if contract.owner:
-            self._head["owner"] = contract.owner
-        if contract.unenforced:
-            self._head["unenforced"] = [term.path for term in contract.unenforced]
-        self._stamped: tuple[int, str] = (-1, "")
+        self._sensitive = [label for label, field in contract.model(model).root.walk() if field.sensitive]
+        self._second: int | None = None
+        self._openings = (b"", b"")
 
     def render(
         self,
@@ -47,73 +39,92 @@ class EnvelopeWriter:
         source: Source | None = None,
         limit: int | None = None,
         dropped: Sequence[str] = (),
+        logged: bool = False,
     ) -> bytes:
         """The envelope, without a line end, in at most `limit` bytes if even the barest one fits.
 
         In Kafka, `row` is the offset. `dropped` names what the dead letter could not keep: `key`, `headers`.
+        One that is `logged`, on stderr, leaves out a payload that may hold a sensitive value.
         """
-        model = self._model
-        envelope = self._head.copy()
-        envelope["row"] = row
-        envelope["ts"] = self._stamp(now_ms)
-        envelope["action"] = "blocked" if verdict.blocked else "warned"
+        if now_ms // 1000 != self._second:
+            self._open_for(now_ms // 1000)
+        opening = self._openings[verdict.blocked]
         if source:
-            envelope["source"] = source._asdict()
+            opening += b',"source":' + dumps(source._asdict())
         if dropped:
-            envelope["dropped"] = dropped
-        envelope["violations"] = [violation.as_json(model, row) for violation in verdict.violations]
-        payload = verdict.payload
-        if self._omit_payload:
-            envelope["payload_omitted"] = True
-            payload = None
+            opening += b',"dropped":' + dumps(dropped)
+        violations = []
+        for violation in verdict.violations:
+            violations.append(violation.as_json(self._model, row))
+        payload, json = verdict.payload, verdict.json
+        if self._omit_payload or (logged and self._sensitive):
+            payload, record, raw = None, b"", b',"payload_omitted":true'
+        elif isinstance(payload, bytes):
+            record, raw = json or dumps(payload.decode(errors="replace")), _raw(payload)
         elif isinstance(payload, Oversized):
-            envelope.update(truncated=True, size=payload.size, sha256=payload.sha256)
-            payload = payload.head
-            envelope.update([_raw_entry(payload)])
-        elif payload is None:
-            envelope["record"] = _spliced(verdict.json or b"null")
+            whole = b',"truncated":true,"size":%d,"sha256":"%b"' % (payload.size, payload.sha256.encode())
+            payload, record, raw = None, b"", _raw(payload.head) + whole
         else:
-            key, text = _raw_entry(payload)
-            envelope["record"] = _spliced(verdict.json) if verdict.json else payload.decode(errors="replace")
-            envelope[key] = text
-        line = orjson.dumps(envelope)
-        return line if limit is None or len(line) <= limit else _shrink(envelope, payload, limit)
+            record, raw = json or b"null", b""
+        # 10 and 13 are LF and CR. Valid JSON has them only between tokens, where spaces mean the same.
+        if 10 in record or 13 in record:
+            record = record.translate(_LINE_BREAKS_TO_SPACES)
+        start = b'%b,"row":%d,"violations":%b' % (opening, row, dumps(violations))
+        line = b"".join((start, b',"record":' if record else b"", record, raw, b"}"))
+        return (
+            line
+            if limit is None or len(line) <= limit
+            else _shrink(loads(start + raw + b"}"), payload, limit)
+        )
 
-    def _stamp(self, now_ms: int) -> str:
-        second = now_ms // 1000
-        if second != self._stamped[0]:
-            self._stamped = (second, datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
-        return self._stamped[1]
+    def _open_for(self, second: int) -> None:
+        """Write the keys that all envelopes of one second share, for a warned and for a blocked record."""
+        contract = self._contract
+        shared: dict[str, Any] = {
+            "envelope": ENVELOPE_VERSION,
+            "contract_id": contract.id,
+            "contract_version": contract.version,
+            "contract_hash": contract.hash,
+            "model": self._model,
+        }
+        if contract.owner:
+            shared["owner"] = contract.owner
+        if self._sensitive:
+            shared["sensitive"] = self._sensitive
+        if contract.unenforced:
+            shared["unenforced"] = [term.path for term in contract.unenforced]
+        shared["ts"] = utc_stamp(second)
+        warned, blocked = (dumps({**shared, "action": action})[:-1] for action in ("warned", "blocked"))
+        self._second, self._openings = second, (warned, blocked)
 
 
-def _spliced(json: bytes) -> orjson.Fragment:
-    """Valid JSON has line breaks only between its tokens, where spaces mean the same."""
-    return orjson.Fragment(json.translate(_LINE_BREAKS_TO_SPACES))
+def utc_stamp(epoch_seconds: int) -> str:
+    return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _raw_entry(payload: bytes) -> tuple[str, str]:
+def _raw(payload: bytes) -> bytes:
     try:
-        return "raw", payload.decode()
+        return b',"raw":' + dumps(payload.decode())
     except UnicodeDecodeError:
-        return "raw_base64", base64.b64encode(payload).decode()
+        return b',"raw_base64":"%b"' % base64.b64encode(payload)
 
 
 def _shrink(envelope: dict[str, Any], payload: bytes | None, limit: int) -> bytes:
-    """Give up `record`, then surplus violations, then the end of the payload, then all violations."""
-    envelope.pop("record", None)
+    """With `record` gone, give up surplus violations, then the end of the payload, then all violations."""
     violations = envelope["violations"]
     key = "raw" if "raw" in envelope else "raw_base64"
-    while len(line := orjson.dumps(envelope)) > limit:
+    while len(line := dumps(envelope)) > limit:
         if "truncated" not in envelope:
             envelope["truncated"] = True
             if payload is not None:
-                envelope.update(size=len(payload), sha256=hashlib.sha256(payload).hexdigest())
+                envelope.update(size=len(payload), sha256=sha256(payload).hexdigest())
+            continue
         text = envelope.get(key, "")
-        crowded = len(violations) > 1 and len(orjson.dumps(violations)) > limit // 4
+        crowded = len(violations) > 1 and len(dumps(violations)) > limit // 4
         if crowded or (violations and not text):
             del violations[len(violations) // 2 :]
         elif text:
-            written = len(orjson.dumps(text))
+            written = len(dumps(text))
             room = max(0, written - (len(line) - limit))
             # A multiple of four characters keeps base64 decodable.
             envelope[key] = text[: len(text) * room // written // 4 * 4]

@@ -12,6 +12,7 @@ from covenant_stream.engine.payloads import (
     MAX_RECORD_BYTES,
     SHALLOW_BYTES,
     TOO_DEEP,
+    occurrences,
     too_deep,
     why_unreadable,
     with_exact_digits,
@@ -110,10 +111,10 @@ class Judge:
         if isinstance(run, Oversized):
             return Outcome(1, [Verdict(0, _oversized(run.size), True, run)], records=[None]), b""
         proof = self._prover.prove_lines(run) if self._prover else None
-        lines = _Lines(run, proof.count if proof else run.count(b"\n"))
+        lines = _Lines(run, proof.count if proof else occurrences(b"\n", run))
         unproved = proof.unproved if proof else range(len(lines))
-        if unproved and not all(map(_filled, map(lines.split().__getitem__, unproved))):
-            kept = b"".join(line + b"\n" for line in lines.split() if _filled(line))
+        if unproved and not all(map(bytes.strip, map(lines.split().__getitem__, unproved))):
+            kept = b"".join(line + b"\n" for line in lines.split() if line.strip())
             return self.judge_lines(kept, first_row, now_ms)
         payloads = lines.split()[:-1] if unproved else lines
         batch = Batch(payloads, Origins(range(first_row, first_row + len(lines)), now_ms))
@@ -161,9 +162,10 @@ class Judge:
                 violations[index] = found
             if keep:
                 records[index] = record
-        if self._prover and case.proof:
-            case.outcome.proved = len(payloads) - len(unproved)
-            self._prover.learn(payloads[index] for index in unproved if index not in violations)
+        case.outcome.proved = len(payloads) - len(unproved)
+        if self._prover and unproved:
+            clean = (payloads[index] for index in unproved if index not in violations)
+            self._prover.learn(len(unproved), filter(None, clean))
 
     def _check_decoded(self, case: _Case, decoded: Decoded) -> None:
         case.decoded = decoded
@@ -198,9 +200,10 @@ class Judge:
         if self._keep_records:
             outcome.records = list(map(case.records.get, range(outcome.count)))
         render = case.decoded.render if case.decoded else None
-        for index, found in sorted(case.violations.items()):
-            payload = batch.payloads[index]
-            json = render(index) if render else None if index in case.unreadable else payload
+        payloads, violations, unreadable = batch.payloads, case.violations, case.unreadable
+        for index in sorted(violations):
+            found, payload = violations[index], payloads[index]
+            json = render(index) if render else None if index in unreadable else payload
             outcome.verdicts.append(
                 Verdict(index, found, found[0].blocks or _any_blocks(found), payload, json)
             )
@@ -249,10 +252,6 @@ class Judge:
                 with_exact_digits(payload, record) if self.record_check.needs_digits else record
             )
         return case.records.get(index)
-
-
-def _filled(line: bytes) -> bool:
-    return bool(line.strip(b" \t\r"))
 
 
 def _any_blocks(violations: Iterable[Violation]) -> bool:

@@ -1,13 +1,15 @@
 """Cuts a byte stream into runs of whole lines, in bounded memory."""
 
 import codecs
-import hashlib
 from typing import Any
 
+from covenant_stream.contract.hashing import sha256
 from covenant_stream.engine.payloads import MAX_RECORD_BYTES
 from covenant_stream.engine.verdict import Oversized
 from covenant_stream.errors import CovenantError
 
+READ_BYTES = 120 * 1024
+"""A good size to feed: it stays in the cache, and below where malloc maps fresh pages for a buffer."""
 _HEAD_BYTES = 1024
 _WRONG_STARTS = {
     codecs.BOM_UTF16_LE + b"{\0": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
@@ -18,7 +20,7 @@ _WRONG_STARTS = {
 
 
 class LineSplitter:
-    """Gives runs in which every line ends in LF. A CR before it, and a leading byte-order mark, are dropped."""
+    """Gives runs of lines that each end in LF. A CR before it, and a leading byte-order mark, are dropped."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
@@ -56,7 +58,7 @@ class LineSplitter:
 
     def _skim(self, part: bytes) -> None:
         if not self._overflow:
-            self._overflow, self._size = hashlib.sha256(self._unfinished), len(self._unfinished)
+            self._overflow, self._size = sha256(self._unfinished), len(self._unfinished)
             self._unfinished = self._unfinished[:_HEAD_BYTES]
         self._overflow.update(part)
         self._size += len(part)

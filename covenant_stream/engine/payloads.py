@@ -19,8 +19,13 @@ _MAY_BE_ROUNDED = re.compile(rb"[0-9][0-9.]{15}|[eE][-+]?[0-9]{3}")
 _STRING_OR_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(-?[0-9][-+.0-9eE]*+)')
 
 
+def occurrences(byte: bytes, data: bytes) -> int:
+    """Of a rare byte. `replace` finds it with memchr, four times as fast as `count` does."""
+    return len(data) - len(data.replace(byte, b""))
+
+
 def too_deep(payload: bytes, value: Any) -> bool:
-    if payload.count(b"[") + payload.count(b"{") <= MAX_DEPTH:
+    if occurrences(b"[", payload) + occurrences(b"{", payload) <= MAX_DEPTH:
         return False
     level = [] if type(value) is str else [value]
     for _ in range(MAX_DEPTH):

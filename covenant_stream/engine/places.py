@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from json.encoder import encode_basestring as quote
 from typing import Any
 
 from covenant_stream.contract.model import BLOCK, Field, join_path
-from covenant_stream.contract.wording import as_json, quoted, shortened
+from covenant_stream.contract.wording import VALUE_LIMIT, as_json, quoted, shortened
 from covenant_stream.engine.verdict import UNDECLARED, Violation
 
 LISTED_PER_RECORD = 1000
@@ -67,16 +68,24 @@ class Place:
 
     def about_value(self, rule: str, complaint: str, hidden: bool = False) -> Reporter:
         """Reports `field "a" value 5 <complaint>`."""
-        label, blocks, order, show = self.label, self.blocks, self.order, self.show
+        label, blocks, order = self.label, self.blocks, self.order
         subject = f"field {as_json(label)} value"
+        hidden = hidden or self.sensitive
 
         def report(found: list[Violation], value: Any, position: Position) -> None:
             if len(found) > LISTED_PER_RECORD and _counted(found, label, rule):
                 return
-            path = label if position is None else self.path(position)
-            start = subject if position is None else f"field {as_json(path)} value"
-            shown = None if hidden else show(value)
-            spoken = "(hidden)" if shown is None else as_json(shown) if type(value) is str else shown
+            path, start = label, subject
+            if position is not None:
+                path = self.path(position)
+                start = f"field {as_json(path)} value"
+            shown: str | None
+            if type(value) is str and not hidden:
+                shown = value if len(value) <= VALUE_LIMIT else shortened(value)
+                spoken = quote(shown)
+            else:
+                shown = None if hidden else self.show(value)
+                spoken = shown or "(hidden)"
             found.append(Violation(path, rule, f"{start} {spoken} {complaint}", shown, label, blocks, order))
 
         return report

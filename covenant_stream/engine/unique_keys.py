@@ -14,6 +14,9 @@ from covenant_stream.engine.window.protocol import KeyColumn
 
 _AFTER_ALL_FIELDS = 1 << 30
 
+Steps = tuple[tuple[str, Field], ...]
+Places = dict[tuple[str | bool, ...], Place]
+
 
 def value_at(record: Any, keys: Sequence[str]) -> Any:
     """The value that the keys lead to through objects, or None."""
@@ -23,11 +26,12 @@ def value_at(record: Any, keys: Sequence[str]) -> Any:
 
 
 class KeyPart:
-    def __init__(self, keys: tuple[str, ...], field: Field, place: Place) -> None:
-        self.keys = keys
-        self.field = field
-        self.place = place
-        self.kind = kind_of(field)
+    def __init__(self, steps: Steps, places: Places) -> None:
+        self.keys = tuple(name for name, _ in steps)
+        self.field = steps[-1][1]
+        self.place = places[self.keys]
+        self.kind = kind_of(self.field)
+        self.always_present = all(field.required and not field.nullable for _, field in steps)
 
     def encode(self, value: Any) -> bytes | None:
         """None for a value that is exempt: null, or of the wrong type."""
@@ -60,11 +64,10 @@ class UniqueKey:
 
     def column_of(self, encoded: Sequence[bytes | None]) -> KeyColumn:
         """From one entry for each record of a batch."""
-        indexes: Sequence[int] = range(len(encoded))
-        if None in encoded:
-            indexes = [index for index, key in enumerate(encoded) if key is not None]
-            return self.column((key for key in encoded if key is not None), indexes)
-        return self.column(encoded, indexes)  # type: ignore[arg-type]
+        if all(encoded):
+            return self.column(encoded, range(len(encoded)))  # type: ignore[arg-type]
+        indexes = [index for index, key in enumerate(encoded) if key is not None]
+        return self.column([key for key in encoded if key is not None], indexes)
 
     def violation(self, record: Any, first_partition: int | None, first_offset: int) -> Violation:
         values = [value_at(record, part.keys) for part in self.parts]
@@ -83,21 +86,17 @@ class UniqueKey:
         return Violation(self.label, self.rule, message, shown, self.label, self.blocks, self._order)
 
 
-def unique_keys(model: Model, places: dict[tuple[str | bool, ...], Place]) -> list[UniqueKey]:
-    def singles(parent: Field, above: tuple[str, ...]) -> Iterable[UniqueKey]:
+def unique_keys(model: Model, places: Places) -> list[UniqueKey]:
+    def singles(parent: Field, above: Steps) -> Iterable[UniqueKey]:
         for name, field in parent.fields.items():
-            keys = (*above, name)
+            steps = (*above, (name, field))
             if field.unique:
-                yield UniqueKey(
-                    "unique", [KeyPart(keys, field, places[keys])], places[keys].blocks, places[keys].order
-                )
-            yield from singles(field, keys)
+                part = KeyPart(steps, places)
+                yield UniqueKey("unique", [part], part.place.blocks, part.place.order)
+            yield from singles(field, steps)
 
     found = list(singles(model.root, ()))
     for paths in model.unique_together:
-        located = [steps for path in paths if (steps := model.root.locate(path))]
-        parts = [
-            KeyPart(keys := tuple(name for name, _ in steps), steps[-1][1], places[keys]) for steps in located
-        ]
+        parts = [KeyPart(steps, places) for steps in map(model.root.locate, paths) if steps]
         found.append(UniqueKey("unique_together", parts, places[()].blocks, _AFTER_ALL_FIELDS))
     return found

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.verdict import Outcome
@@ -30,16 +31,14 @@ class Tally:
         return self.passed + self.blocked + self.warned + self.tombstones
 
     def add(self, outcome: Outcome, seconds: float) -> None:
-        violations = self.violations
-        blocked = blocking = 0
-        for verdict in outcome.verdicts:
-            blocked += verdict.blocked
-            for violation in verdict.violations:
-                violations[violation.label, violation.rule] += violation.count
-                if violation.blocks:
-                    blocking += violation.count
+        found = [violation for verdict in outcome.verdicts for violation in verdict.violations]
+        self.violations.update(map(attrgetter("label", "rule"), found))
+        self.blocking_violations += sum([violation.count for violation in found if violation.blocks])
+        for violation in found:
+            if violation.count > 1:
+                self.violations[violation.label, violation.rule] += violation.count - 1
+        blocked = sum(map(attrgetter("blocked"), outcome.verdicts))
         self.blocked += blocked
-        self.blocking_violations += blocking
         self.warned += len(outcome.verdicts) - blocked
         self.tombstones += outcome.tombstones
         self.passed += outcome.count - outcome.tombstones - len(outcome.verdicts)

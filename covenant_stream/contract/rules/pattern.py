@@ -15,8 +15,9 @@ class Pattern(Rule):
     ordered = False
     term_schema: ClassVar = {"type": "string"}
     summary = (
-        r"An RE2 expression that must match somewhere in the value; anchor it with `^` and `$`. `\d`, `\w` and "
-        r"`\s` are ASCII, `$` does not match before a final newline, and there is no lookaround or backreference."
+        r"An RE2 expression that must match somewhere in the value; anchor it with `^` and `$`. `\d`, `\w` "
+        r"and `\s` are ASCII, `$` does not match before a final newline, and there is no lookaround or "
+        r"backreference."
     )
     examples = (
         Example("{type: string, pattern: '^[a-z]+$'}", ('"abc"',), ('"Abc"', r'"abc\n"')),

@@ -1,0 +1,28 @@
+"""`make bench`, or `make bench ARGS="pipe worker"` for some of them."""
+
+import compileall
+import subprocess
+import sys
+
+from benchmarks.harness import ROOT
+
+SUITES = ("pipe", "tables", "avro", "worker", "window", "audit", "startup")
+
+
+def main(chosen):
+    if unknown := set(chosen) - set(SUITES):
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are: {', '.join(SUITES)}")
+    # An installed package has its bytecode, as the peers do; a checkout may not.
+    compileall.compile_dir(ROOT / "covenant_stream", quiet=1)
+    failed = False
+    for suite in chosen or SUITES:
+        print(f"\n== {suite}", flush=True)
+        failed |= (
+            subprocess.run([sys.executable, "-m", f"benchmarks.{suite}"], cwd=ROOT, check=False).returncode
+            != 0
+        )
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,72 @@
+"""Runs whole processes on one core and reports their CPU time and peak memory."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+COVENANT = [sys.executable, "-m", "covenant_stream"]
+# A child's peak memory starts at its parent's, so a bare interpreter does the launching.
+_LAUNCHER = """
+import os, sys, time
+report, *command = sys.argv[1:]
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
+peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+with open(report, "w") as file:
+    print(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak / 1e6, file=file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Run(NamedTuple):
+    cpu_seconds: float
+    wall_seconds: float
+    peak_mb: float
+
+
+def measure(command, stdin=None, stdout=None, exit_codes=(0, 1)):
+    """Run a command to its end, reading and writing the given files."""
+    with (
+        tempfile.NamedTemporaryFile("r") as report,
+        open(stdin or os.devnull, "rb") as source,
+        open(stdout or os.devnull, "wb") as sink,
+    ):
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, *map(str, command)]
+        done = subprocess.run(
+            launch, stdin=source, stdout=sink, stderr=subprocess.PIPE, cwd=ROOT, check=False
+        )
+        if done.returncode not in exit_codes or b"Traceback" in done.stderr:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr.decode()[-2000:]}")
+        return Run(*map(float, report.read().split()))
+
+
+def in_turn(contenders, rounds=3):
+    """Call each contender in turn, several times over, and give each one's run with the least CPU time."""
+    runs = [[contender() for contender in contenders] for _ in range(rounds)]
+    return [min(own) for own in zip(*runs, strict=True)]
+
+
+def digest(path):
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_same(ours, theirs, what):
+    if ours != theirs:
+        sys.exit(f"{what}: we and the peer disagree ({ours} against {theirs})")
+
+
+def print_row(workload, peer_name, ours, peer):
+    """The ratio is our throughput over the peer's, by CPU time."""
+    print(
+        f"{workload:<38} {peer.cpu_seconds / ours.cpu_seconds:5.2f}x {peer_name:<26}"
+        f" ours {ours.cpu_seconds:6.2f} s {ours.peak_mb:4.0f} MB   peer {peer.cpu_seconds:6.2f} s {peer.peak_mb:4.0f} MB",
+        flush=True,
+    )

@@ -1,0 +1,84 @@
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from covenant_stream.cli.commands.worker import run_worker
+from covenant_stream.cli.flags import FILE, Address, log_format_flag, setting
+from covenant_stream.cli.gate_flags import gate_flags, gate_options
+from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.tuning import tune_for_throughput
+from covenant_stream.errors import CovenantError
+from covenant_stream.stream.dead_letter_file import DeadLetterFile
+from covenant_stream.stream.gate import Gate
+from covenant_stream.stream.health import Health
+from covenant_stream.stream.logs import configure_logging
+from covenant_stream.stream.observer import Observer
+from covenant_stream.stream.pipe import STDIN, STDOUT, Pipe
+from covenant_stream.stream.signals import Signals
+from covenant_stream.stream.stats import StatsFile, Totals
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  covenant gate -c orders.yaml --dlq dead.ndjson < raw.ndjson > clean.ndjson
+  kcat -C -b localhost:9092 -t raw -e | covenant gate -c orders.yaml | kcat -P -b localhost:9092 -t clean
+"""
+)
+@gate_flags
+@setting("--dlq", type=FILE, help="Append dead letters to this file instead of writing them to stderr.")
+@setting("--stats", type=FILE, help="Keep running totals in this JSON file.")
+@setting("-q", "--quiet", is_flag=True, help="No summary at the end.")
+@click.option("--subprocess", is_flag=True, help="Answer each line with one line, on stdout or stderr.")
+@setting("--http", type=Address(), help="Serve /metrics, /healthz and /readyz here.  [default: off]")
+@log_format_flag
+@worker_flags
+def command(**settings: Any) -> int:
+    """Filter JSON lines from stdin to stdout, setting aside those that break the contract.
+
+    The contract is reloaded when its file changes, and on SIGHUP. Exits 1 if more violations were blocked
+    than policy.max_violations allows. With --brokers, --from and --to this is `covenant worker`.
+    """
+    # COVENANT_BROKERS alone may be meant for other commands in the same shell.
+    brokers_named = click.get_current_context().get_parameter_source("brokers") is ParameterSource.COMMANDLINE
+    if brokers_named or settings["from"] or settings["to"] or settings["config"]:
+        return run_worker(settings)
+    options = gate_options(settings)
+    replying = settings["subprocess"]
+    # Under --subprocess, a log line on stderr would be taken for a reply.
+    configure_logging(settings["log_format"], logging.CRITICAL if replying else logging.INFO)
+    signals, health, totals = Signals().install(), Health(), Totals()
+    observers: list[Observer] = [totals]
+    with ExitStack() as cleanup:
+        if settings["stats"]:
+            observers.append(StatsFile(settings["stats"]))
+        if settings["http"]:
+            from covenant_stream.stream.endpoints import serve
+            from covenant_stream.stream.metrics import Metrics
+
+            metrics = Metrics()
+            observers.append(metrics.observer())
+            cleanup.callback(serve(settings["http"], metrics.registry, health).close)
+        gate = Gate(options, observers)
+        cleanup.callback(gate.close)
+        dead_letters = _open_dead_letters(settings["dlq"], cleanup) if settings["dlq"] else None
+        tune_for_throughput()
+        Pipe(gate, dead_letters, signals, health.probe("pipe"), replying).run()
+    if not (settings["quiet"] or replying):
+        click.echo(totals.summary(), err=True)
+    return int(totals.over_budget)
+
+
+def _open_dead_letters(path: Path, cleanup: ExitStack) -> DeadLetterFile:
+    file = DeadLetterFile(path)
+    cleanup.callback(file.close)
+    for descriptor, role in ((STDIN, "input"), (STDOUT, "output")):
+        if file.is_also(descriptor):
+            raise CovenantError(
+                f"--dlq {path} is also the gate's {role}; give the dead letters their own file"
+            )
+    return file

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import click
+
+from covenant_stream.cli.flags import FILE, allow_unenforced_flag, format_flag
+from covenant_stream.contract.documents import read_source
+from covenant_stream.contract.findings import ContractError, Finding
+from covenant_stream.contract.loading import lint_contract
+from covenant_stream.contract.model import Contract
+from covenant_stream.contract.wording import as_json, counted, printable
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  covenant validate contracts/orders.yaml
+  covenant validate contracts/*.yaml --format json
+"""
+)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@allow_unenforced_flag
+@format_flag("human", "json")
+def command(files: tuple[Path, ...], allow_unenforced: bool, output_format: str) -> int:
+    """Report everything that is wrong with contracts.
+
+    Exits 1 if a contract cannot be enforced, and 2 if a file does not have a contract's shape.
+    """
+    results = [(str(path), *_lint(path, allow_unenforced)) for path in files]
+    malformed = [(source, found) for source, _, found in results if any(one.malformed for one in found)]
+    if output_format == "json":
+        click.echo(as_json([_as_entry(source, one) for source, _, found in results for one in found]))
+    else:
+        for source, contract, found in results:
+            if (source, found) not in malformed:
+                click.echo(_describe(source, contract, found))
+    if malformed:
+        raise click.ClickException(
+            "\n".join(str(ContractError(source, found)) for source, found in malformed)
+        )
+    return 0 if all(contract for _, contract, _ in results) else 1
+
+
+def _lint(path: Path, allow_unenforced: bool) -> tuple[Contract | None, list[Finding]]:
+    try:
+        return lint_contract(read_source(path), str(path), allow_unenforced=allow_unenforced)
+    except ContractError as error:
+        return None, error.findings
+
+
+def _as_entry(source: str, finding: Finding) -> dict[str, object]:
+    entry = {"level": finding.level, "path": finding.path, "message": finding.message, "file": source}
+    return {**entry, "line": finding.line} if finding.line else dict(entry)
+
+
+def _describe(source: str, contract: Contract | None, findings: list[Finding]) -> str:
+    errors = sum(finding.level == "error" for finding in findings)
+    if contract is None:
+        verdict = f"FAIL {source} — {counted(errors, 'error')}."
+    else:
+        remarks = counted(len(findings), "warning") if findings else "no findings"
+        verdict = f"OK {contract.id} v{contract.version} — {remarks}."
+    return "\n".join([*(finding.describe(source) for finding in findings), printable(verdict)])

@@ -1,0 +1,1 @@
+"""What `covenant demo` and `covenant sample` are made of."""

@@ -1,0 +1,13 @@
+"""Process-wide settings for commands that handle many records. A library must not make them for its host."""
+
+import gc
+
+_HEAP_SLACK_BYTES = 4 * 1024 * 1024
+
+
+def tune_for_throughput() -> None:
+    # Records hold no reference cycles, so frequent collections only walk live data.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    # Freeing one large block teaches glibc to keep batch-sized buffers, not to map fresh pages for each.
+    bytes(_HEAP_SLACK_BYTES)

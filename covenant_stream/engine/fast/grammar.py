@@ -1,0 +1,150 @@
+"""RE2 expressions, over bytes, for pieces of JSON. None matches a line break or anything that is not JSON.
+
+`None` stands for an expression that matches nothing.
+"""
+
+from collections.abc import Iterable
+
+from covenant_stream.contract.pattern_syntax import Anchor, Chars, Choice, Node, Repeat, Series
+
+_HEX = "[0-9a-fA-F]"
+_TAIL = r"[\x80-\xbf]"
+_PLAIN_CODES = frozenset(range(0x20, 0x80)) - {ord('"'), ord("\\")}
+PLAIN = r"[ !#-\[\]-\x7f]"
+# Well-formed UTF-8 only: no overlong forms, no surrogates, nothing past U+10FFFF.
+WIDE = (
+    rf"[\xc2-\xdf]{_TAIL}"
+    rf"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef]{_TAIL}|\xed[\x80-\x9f]){_TAIL}"
+    rf"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3]{_TAIL}|\xf4[\x80-\x8f]){_TAIL}{_TAIL}"
+)
+_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{_HEX}\\u[dD][c-fC-F]){_HEX}{_HEX})'
+UNESCAPED_CHARACTER = f"(?:{PLAIN}|{WIDE})"
+CHARACTER = f"(?:{PLAIN}|{WIDE}|{_ESCAPE})"
+"""Exactly one code point of a string, however it is spelt."""
+STRING = f'"{CHARACTER}*"'
+NUMBER = r"-?(?:0|[1-9][0-9]{0,24})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
+"""Too short to overflow a double."""
+SCALAR = f"{STRING}|{NUMBER}|true|false"
+COMMA = " *, *"
+COLON = " *: *"
+
+
+def either(options: Iterable[str | None]) -> str | None:
+    possible = list(dict.fromkeys(option for option in options if option is not None))
+    return f"(?:{'|'.join(possible)})" if possible else None
+
+
+def literal(data: bytes) -> str:
+    return "".join(chr(byte) if chr(byte).isalnum() and byte < 0x80 else f"\\x{byte:02x}" for byte in data)
+
+
+def listed(
+    opening: str, element: str | None, closing: str, least: int = 0, most: int | None = None
+) -> str | None:
+    """Elements between brackets, separated by commas."""
+    empty = f"{opening} *{closing}" if least == 0 else None
+    if element is None or most == 0:
+        return empty
+    more = f"{{{max(least - 1, 0)},{'' if most is None else most - 1}}}"
+    return either([f"{opening} *{element}(?:{COMMA}{element}){more} *{closing}", empty])
+
+
+def _one_of(codes: Iterable[int]) -> str | None:
+    spans: list[list[int]] = []
+    for code in sorted(codes):
+        if spans and spans[-1][1] == code - 1:
+            spans[-1][1] = code
+        else:
+            spans.append([code, code])
+    return "[" + "".join(f"\\x{low:02x}-\\x{high:02x}" for low, high in spans) + "]" if spans else None
+
+
+def other_key(names: Iterable[str]) -> str:
+    """A key that is none of these. It is plain ASCII with no escapes, so it cannot be one in disguise."""
+    taken = {name for name in names if _PLAIN_CODES.issuperset(map(ord, name))}
+    prefixes = {name[:length] for name in taken for length in range(len(name) + 1)} | {""}
+    stopping = [literal(prefix.encode()) for prefix in sorted(prefixes - taken)]
+    leaving = []
+    for prefix in sorted(prefixes):
+        if turn := _one_of(code for code in _PLAIN_CODES if prefix + chr(code) not in prefixes):
+            leaving.append(literal(prefix.encode()) + turn)
+    left = either(leaving)
+    return f'"{either([*stopping, left and f"{left}{PLAIN}*"])}"'
+
+
+def string_matching(tree: Choice, escapes: bool) -> str | None:
+    """Strings in which a contract's pattern is sure to be found.
+
+    Each of the pattern's characters stands for whole code points, so it cannot match inside an escape or
+    run across the closing quote.
+    """
+    rest = f"{CHARACTER if escapes else UNESCAPED_CHARACTER}*"
+    options = []
+    for option in tree.options:
+        parts = list(option.parts) if isinstance(option, Series) else [option]
+        opening = closing = rest
+        if parts and isinstance(parts[0], Anchor) and parts[0].at_start:
+            opening, parts = "", parts[1:]
+        if parts and isinstance(parts[-1], Anchor) and not parts[-1].at_start:
+            closing, parts = "", parts[:-1]
+        body = _spelt(Series(tuple(parts)), escapes)
+        options.append(None if body is None else f'"{opening}{body}{closing}"')
+    return either(options)
+
+
+def _spelt(node: Node, escapes: bool) -> str | None:
+    match node:
+        case Chars(ranges):
+            codes = {code for code in _PLAIN_CODES if any(low <= code <= high for low, high in ranges)}
+            any_wide = any(low <= 0x80 and high == 0x10FFFF for low, high in ranges)
+            slash = escapes and ord("/") in codes
+            return either([_one_of(codes), WIDE if any_wide else None, r"\\/" if slash else None])
+        case Series(parts):
+            spelt = [_spelt(part, escapes) for part in parts]
+            return None if None in spelt else "".join(map(str, spelt))
+        case Choice(options):
+            return either(_spelt(option, escapes) for option in options)
+        case Repeat(body, least, most):
+            if (inner := _spelt(body, escapes)) is None:
+                return "" if least == 0 else None
+            return f"(?:{inner}){{{least},{'' if most is None else most}}}"
+        case Anchor():
+            return None
+
+
+def naturals(low: int, high: int) -> str | None:
+    """The numbers from `low` to `high` that are not negative, with no leading zero."""
+    low = max(low, 0)
+    if low > high:
+        return None
+    shortest, longest = len(str(low)), len(str(high))
+    if shortest == longest:
+        return _same_length(str(low), str(high))
+    between = f"[1-9][0-9]{{{shortest},{longest - 2}}}" if longest - shortest > 1 else None
+    return either(
+        [_same_length(str(low), "9" * shortest), between, _same_length("1".ljust(longest, "0"), str(high))]
+    )
+
+
+def _same_length(low: str, high: str) -> str:
+    if low == high:
+        return low
+    rest = len(low) - 1
+    if low[0] == high[0]:
+        return low[0] + _same_length(low[1:], high[1:])
+    first, last, options = int(low[0]), int(high[0]), []
+    if low[1:] != "0" * rest:
+        options.append(low[0] + _same_length(low[1:], "9" * rest))
+        first += 1
+    if high[1:] != "9" * rest:
+        options.append(high[0] + _same_length("0" * rest, high[1:]))
+        last -= 1
+    if first <= last:
+        options.append(f"[{first}-{last}]" + (f"[0-9]{{{rest}}}" if rest else ""))
+    return f"(?:{'|'.join(options)})"
+
+
+def integers(low: int, high: int) -> str | None:
+    """Without `-0`, so that each has one spelling."""
+    negative = naturals(max(-high, 1), -low)
+    return either([naturals(low, high), negative and f"-{negative}"])

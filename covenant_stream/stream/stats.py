@@ -1,0 +1,146 @@
+"""A run's totals: its summary line, and the `--stats` file."""
+
+import logging
+import os
+import time
+from collections import Counter, deque
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from covenant_stream.contract.model import BLOCK, Contract
+from covenant_stream.contract.wording import counted, printable
+from covenant_stream.engine.envelope import utc_stamp
+from covenant_stream.engine.window.protocol import Window
+from covenant_stream.errors import CovenantError
+from covenant_stream.stream.observer import Observer, Tally
+
+log = logging.getLogger(__name__)
+
+STATS_VERSION = 1
+BUCKET_SECONDS = 10
+_BUCKETS = 36
+_WRITE_SECONDS = 0.5
+_TIMED_BATCHES = 1024
+
+
+class Totals(Observer):
+    """A warned record goes on, so here it counts as passed too."""
+
+    def __init__(self) -> None:
+        self.records = self.blocked = self.warned = 0
+        self._blocking_violations = 0
+
+    def contract_live(self, contract: Contract, model: str) -> None:
+        self.contract, self.model = contract, model
+
+    def committed(self, tally: Tally, window: Window | None) -> None:
+        self.records += tally.records
+        self.blocked += tally.blocked
+        self.warned += tally.warned
+        self._blocking_violations += tally.blocking_violations
+
+    @property
+    def over_budget(self) -> bool:
+        policy = self.contract.policy
+        actions = {field.on_violation for _, field in self.contract.model(self.model).root.walk()}
+        return BLOCK in {policy.on_violation, *actions} and self._blocking_violations > policy.max_violations
+
+    def summary(self) -> str:
+        contract = self.contract
+        partial = f" (partial: {counted(len(contract.unenforced), 'term')} not enforced)"
+        return printable(
+            f"covenant gate [{contract.id} v{contract.version}, model {self.model}]: {self.records} records, "
+            f"{self.records - self.blocked} passed, {self.blocked} blocked, {self.warned} warned"
+            + (partial if contract.unenforced else "")
+        )
+
+
+class StatsFile(Totals):
+    """Replaces the file atomically, at most twice a second and at the end."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._started = self._written = time.time()
+        self._per_rule: Counter[tuple[str, str]] = Counter()
+        self._batches: deque[tuple[int, float]] = deque(maxlen=_TIMED_BATCHES)
+        self._recent: deque[dict[str, int]] = deque(maxlen=_BUCKETS)
+        self._bucket = -1
+        self._ever_written = self._failing = False
+
+    def contract_live(self, contract: Contract, model: str) -> None:
+        super().contract_live(contract, model)
+        if not self._ever_written:
+            self._write()
+
+    def committed(self, tally: Tally, window: Window | None) -> None:
+        super().committed(tally, window)
+        self._per_rule.update(tally.violations)
+        self._batches.extend(batch for batch in tally.batches if batch[0])
+        bucket = self._current_bucket()
+        bucket["records"] += tally.records
+        bucket["blocked"] += tally.blocked
+
+    def tick(self) -> None:
+        if abs(time.time() - self._written) < _WRITE_SECONDS:
+            return
+        try:
+            self._write()
+        except CovenantError as error:
+            # Statistics are not worth stopping the data for.
+            if not self._failing:
+                log.warning("%s", error)
+            self._failing = True
+
+    def close(self) -> None:
+        self._write()
+
+    def _current_bucket(self) -> dict[str, int]:
+        bucket = max(int((time.time() - self._started) // BUCKET_SECONDS), self._bucket, 0)
+        self._recent.extend({"records": 0, "blocked": 0} for _ in range(min(bucket - self._bucket, _BUCKETS)))
+        self._bucket = bucket
+        return self._recent[-1]
+
+    def _p99_micros(self) -> float | None:
+        """Records are judged in batches, so each is given its batch's mean."""
+        slower_allowed = sum(size for size, _ in self._batches) // 100
+        for mean, size in sorted(((seconds / size, size) for size, seconds in self._batches), reverse=True):
+            slower_allowed -= size
+            if slower_allowed < 0:
+                return round(mean * 1e6, 2)
+        return None
+
+    def _document(self) -> dict[str, Any]:
+        self._current_bucket()
+        return {
+            "covenant_gate_stats": STATS_VERSION,
+            "contract": self.contract.id,
+            "version": self.contract.version,
+            "model": self.model,
+            "started_at": utc_stamp(int(self._started)),
+            "updated_at": utc_stamp(int(self._written)),
+            "records": self.records,
+            "passed": self.records - self.blocked,
+            "blocked": self.blocked,
+            "warned": self.warned,
+            "p99_validate_micros": self._p99_micros(),
+            "per_rule": [
+                {"field": field, "rule": rule, "count": count} for (field, rule), count in self._per_rule.most_common()
+            ],
+            "recent": list(self._recent),
+        }
+
+    def _write(self) -> None:
+        self._written = time.time()
+        target = self._path.resolve()
+        if target.exists() and not target.is_file():
+            raise CovenantError(f"cannot write statistics to {self._path}: it is not a regular file")
+        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        try:
+            draft.write_bytes(orjson.dumps(self._document(), option=orjson.OPT_APPEND_NEWLINE))
+            draft.replace(target)
+        except OSError as error:
+            raise CovenantError(f"cannot write statistics to {self._path}: {error.strerror}") from error
+        self._ever_written, self._failing = True, False

@@ -1,0 +1,34 @@
+"""Small contracts, and their verdicts."""
+
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.verdict import Batch
+from covenant_stream.engine.window.memory import MemoryWindow
+from covenant_stream.engine.window.protocol import Origins
+
+
+def contract_text(fields, model="", top="", version="1.0.0"):
+    """`fields` and `model` are entries of flow mappings; `top` is more lines."""
+    return (
+        f"covenant: 1\nid: test\nversion: {version}\nowner: team@example.com\n"
+        f"models:\n  m: {{fields: {{{fields}}}, {model}}}\n{top}\n"
+    )
+
+
+def contract_of(fields, model="", top=""):
+    return parse_contract(contract_text(fields, model, top))
+
+
+def judged(contract, *payloads, now_ms=0, timestamps=None, **options):
+    """The outcome of one batch, with a fresh window."""
+    judge = Judge(contract, window=MemoryWindow(contract.policy.unique_window), **options)
+    payloads = [payload.encode() if isinstance(payload, str) else payload for payload in payloads]
+    return judge.judge(Batch(payloads, Origins(range(len(payloads)), now_ms, timestamps=timestamps)))
+
+
+def violations(contract, payload):
+    return [violation for verdict in judged(contract, payload).verdicts for violation in verdict.violations]
+
+
+def broken(contract, payload):
+    return [(violation.field, violation.rule) for violation in violations(contract, payload)]
