@@ -9,12 +9,12 @@ from typing import Any
 
 from covenant_stream.batch.inputs import STDIN, expand, open_source, shown_name
 from covenant_stream.batch.records import chunk_records
-from covenant_stream.batch.source import Chunk, ReadOptions, Table
+from covenant_stream.batch.source import Chunk, ReadOptions
 from covenant_stream.cli.data_flags import read_options
 from covenant_stream.cli.decoding_flags import decoding_options
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch, Outcome
+from covenant_stream.engine.verdict import Batch, Outcome, Oversized
 from covenant_stream.engine.window.memory import MemoryWindow
 from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError
@@ -66,7 +66,7 @@ def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str, options
 
 
 def _judge_chunk(judge: Judge, chunk: Chunk, first: int) -> Outcome:
-    if not isinstance(chunk, Table):
+    if isinstance(chunk, bytes | Oversized):
         return judge.judge_lines(chunk, first, 0)[0]
     # Row by row, so that a missing column counts against every record and not once for the file.
     records = chunk_records(chunk, judge.model)

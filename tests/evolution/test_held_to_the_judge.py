@@ -185,7 +185,7 @@ def compare(chance, written, old, new, seen):
             )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_what_passed_still_passes(seed):
     chance, seen = random.Random(seed), Counter()
     for _ in range(60):
