@@ -7,8 +7,55 @@ from typing import Any
 import click
 
 from covenant_stream.cli.decoding_flags import decoding_flags
-from covenant_stream.cli.flags import contract_flags, setting, together
-from covenant_stream.stream.options import GateOptions
+from covenant_stream.cli.flags import FILE, Duration, contract_flags, setting, together
+from covenant_stream.contract.durations import format_duration
+from covenant_stream.stream.options import BREAKER_SAMPLE, TRAIL_INTERVAL_MS, GateOptions
+
+
+class _Share(click.ParamType):
+    name = "SHARE"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        share = click.FLOAT.convert(value, param, ctx)
+        # Unlike `FloatRange`, this refuses NaN.
+        if not 0 <= share < 1:
+            self.fail(f'"{value}" is not a share from 0 to below 1, such as 0.5', param, ctx)
+        return float(share)
+
+
+_safety_flags = together(
+    setting("--breaker-limit", type=_Share(), help="Pause when more than this share of records is blocked."),
+    setting(
+        "--breaker-sample",
+        type=click.IntRange(1, 1_000_000),
+        default=BREAKER_SAMPLE,
+        show_default=True,
+        metavar="N",
+        help="The fewest recent records that the share is taken of.",
+    ),
+    setting(
+        "--breaker-pause",
+        type=Duration(),
+        help="Try again after this long.  [default: wait for a contract change or SIGUSR1]",
+    ),
+    setting(
+        "--shadow", type=FILE, help="A candidate contract, which is only counted in metrics and --stats."
+    ),
+    setting(
+        "--require-version-bump",
+        is_flag=True,
+        help="Refuse a reload whose version bump is too small for its changes.",
+    ),
+    setting("--trail", type=FILE, help="Append the enforcement log to this file."),
+    setting("--trail-topic", metavar="TOPIC", help="Write the enforcement log to this Kafka topic."),
+    setting(
+        "--trail-interval",
+        type=Duration(),
+        default=format_duration(TRAIL_INTERVAL_MS),
+        show_default=True,
+        help="How often counts go to the enforcement log.",
+    ),
+)
 
 gate_flags = together(
     contract_flags(required=False),
@@ -24,6 +71,7 @@ gate_flags = together(
         help="Whether dead letters hold the record. Without it they cannot be replayed.",
     ),
     decoding_flags,
+    _safety_flags,
 )
 
 

@@ -2,21 +2,29 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
+from typing import cast
 
-from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract, Model, UniqueWindow
 from covenant_stream.engine.envelope import EnvelopeWriter
 from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.quality import Measured, Meter, has_promises
 from covenant_stream.engine.verdict import Batch, Outcome, Oversized
-from covenant_stream.engine.window.protocol import Window
-from covenant_stream.errors import CovenantError
+from covenant_stream.engine.window.protocol import Origins, Window
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.stream.breaker import Breaker, GuardedWindow
+from covenant_stream.stream.contract_file import ContractFile
 from covenant_stream.stream.decoding import Decoders
 from covenant_stream.stream.observer import Observer, Tally
 from covenant_stream.stream.options import GateOptions
-from covenant_stream.stream.reload import FileWatch
+from covenant_stream.stream.shadow import Shadow
+from covenant_stream.stream.trail import pipe_trail
 
 log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 2.0
+"""After a pause, the time in which records that have waited arrive. Until then, quiet is not silence."""
 
 
 def memory_window(limits: UniqueWindow) -> Window:
@@ -37,19 +45,28 @@ class Gate:
         options: GateOptions,
         observers: Sequence[Observer] = (),
         open_window: Callable[[UniqueWindow], Window] = memory_window,
-        dead_letters_logged: bool = False,
+        open_trail: Callable[[GateOptions, Contract], Observer | None] = pipe_trail,
     ) -> None:
         """`open_window` is called once, when a contract first has unique keys; that may be on a reload."""
         self._options = options
-        self._observers = observers
+        self._observers = list(observers)
         self._open_window = open_window
-        self._dead_letters_logged = dead_letters_logged
         self._decoders = Decoders(options)
-        self._watch = FileWatch(options.contract)
+        self._file = ContractFile(options.contract, options.allow_unenforced, options.require_version_bump)
+        self._shadow = Shadow(options.shadow, options, self._decoders) if options.shadow else None
+        self._breaker = Breaker.of(options, self._observers)
         self._pending: list[Tally] = []
         self._eviction_logged = False
+        self._settled_at = 0.0
         self.window: Window | None = None
-        self._enforce(self._parse())
+        self._enforce(self._file.read())
+        if trail := open_trail(options, self.contract):
+            self._observers.append(trail)
+        for observer in self._observers:
+            observer.contract_live(self.contract, self.model.name)
+            if self._breaker:
+                observer.breaker_closed(None)
+        self._announce_shadow()
 
     @property
     def contract(self) -> Contract:
@@ -67,44 +84,37 @@ class Gate:
     @property
     def hold(self) -> str | None:
         """Why no records should be offered for now, if so. Keep calling `refresh`, which lifts it."""
-        return None
+        return self._breaker.hold if self._breaker else None
 
-    def refresh(self, force: bool = False) -> bool:
+    def refresh(self, force: bool = False, reading: bool = True) -> bool:
         """Put a changed contract in force, and say whether that happened. Call it several times a second.
 
-        `force` is for SIGHUP: it reads the file at once.
+        `force` is for SIGHUP: it reads the file at once. `reading` is false while input is cut off.
         """
+        if self._breaker:
+            self._breaker.tick()
+        if self.hold or not reading:
+            self._settled_at = time.monotonic() + _SETTLE_SECONDS
+        idle = not self._pending and time.monotonic() >= self._settled_at
         for observer in self._observers:
+            if idle:
+                observer.idle()
             observer.tick()
-        try:
-            if not self._watch.changed(time.monotonic(), force):
-                return False
-            self._enforce(self._parse())
-        except CovenantError as error:
-            log.error(
-                "contract not reloaded; %s v%s stays in force: %s",
-                self.contract.id,
-                self.contract.version,
-                error,
-            )
-            for observer in self._observers:
-                observer.reload_refused(self.contract, str(error))
-            return False
-        log.info("contract reloaded: %s v%s is in force", self.contract.id, self.contract.version)
-        return True
+        if self._shadow and self._shadow.refresh(force):
+            self._announce_shadow()
+        return self._reload(force)
 
     def judge(self, batch: Batch) -> Outcome:
         """May raise `UnavailableError`, in which case nothing was staged or counted."""
-        started = time.perf_counter()
-        outcome = self._judge.judge(batch)
-        self._count(outcome, started)
-        return outcome
+        return self._hear(lambda judge: (judge.judge(batch), b""), batch.origins)[0]
 
     def judge_lines(self, lines: bytes | Oversized, first_row: int, now_ms: int) -> tuple[Outcome, bytes]:
         """As `Judge.judge_lines`."""
-        started = time.perf_counter()
-        outcome, forwarded = self._judge.judge_lines(lines, first_row, now_ms)
-        self._count(outcome, started)
+        outcome, forwarded = self._hear(
+            lambda judge: judge.judge_lines(lines, first_row, now_ms), Origins((first_row,), now_ms)
+        )
+        # Only now is it known how many rows the lines were.
+        self._pending[-1].origins[-1] = Origins(range(first_row, first_row + outcome.count), now_ms)
         return outcome, forwarded
 
     def commit(self) -> None:
@@ -127,37 +137,102 @@ class Gate:
         """Forget everything judged since the last commit: it will be offered again."""
         if self.window is not None:
             self.window.abort()
-        self._pending = []
+        self._give_up_pending()
+
+    def release(self, partitions: Collection[int]) -> None:
+        """These partitions have gone, and another worker may judge them before they come back."""
+        for observer in self._observers:
+            observer.released(partitions)
 
     def close(self) -> None:
+        self._give_up_pending()
         for observer in self._observers:
             observer.close()
 
-    def _parse(self) -> Contract:
-        return parse_contract(
-            self._watch.text, str(self._options.contract), allow_unenforced=self._options.allow_unenforced
-        )
+    def _give_up_pending(self) -> None:
+        pending, self._pending = self._pending, []
+        for observer in self._observers if pending else ():
+            observer.aborted(pending)
+
+    def _reload(self, force: bool) -> bool:
+        before = self.contract
+        try:
+            if (contract := self._file.successor(before, force)) is None:
+                return False
+            self._enforce(contract)
+        except CovenantError as error:
+            log.error("contract not reloaded; %s v%s stays in force: %s", before.id, before.version, error)
+            for observer in self._observers:
+                observer.reload_refused(before, str(error))
+            return False
+        log.info("contract reloaded: %s v%s is in force", contract.id, contract.version)
+        for observer in self._observers:
+            observer.contract_live(contract, self.model.name)
+        if self._breaker and contract.text != before.text:
+            self._breaker.contract_changed()
+        return True
 
     def _enforce(self, contract: Contract) -> None:
         options = self._options
         model = contract.model(options.model)
-        decoder = self._decoders.for_model(model)
-        judge = Judge(contract, model.name, decoder=decoder, fast_path=not options.no_fast_path)
+        meter = Meter(model) if has_promises(model) else None
+        judge = Judge(
+            contract,
+            model.name,
+            decoder=self._decoders.for_model(model),
+            fast_path=not options.no_fast_path,
+            keep_records=meter is not None and meter.needs_records,
+        )
         if model.has_unique_keys and not options.no_unique:
             if self.window is None:
                 self.window = self._open_window(contract.policy.unique_window)
             else:
                 self.window.configure(contract.policy.unique_window)
-            judge.window = self.window
-        self._judge = judge
-        hidden = self._dead_letters_logged and model.root.holds_sensitive()
-        self.envelopes = EnvelopeWriter(
-            contract, model.name, omit_payload=hidden or options.dlq_payload == "omit"
-        )
-        for observer in self._observers:
-            observer.contract_live(contract, model.name)
+            judge.window = (
+                cast(Window, GuardedWindow(self.window, self._breaker)) if self._breaker else self.window
+            )
+        self._judge, self._meter = judge, meter
+        self.envelopes = EnvelopeWriter(contract, model.name, omit_payload=options.dlq_payload == "omit")
 
-    def _count(self, outcome: Outcome, started: float) -> None:
+    def _announce_shadow(self) -> None:
+        if self._shadow:
+            for observer in self._observers:
+                observer.shadow_live(self._shadow.contract)
+
+    def _hear(
+        self, case: Callable[[Judge], tuple[Outcome, bytes]], origins: Origins
+    ) -> tuple[Outcome, bytes]:
+        try:
+            for observer in self._observers:
+                observer.offered(origins)
+            started = time.perf_counter()
+            outcome, forwarded = case(self._judge)
+            seconds = time.perf_counter() - started
+            if self._breaker:
+                self._ask_breaker(self._breaker, outcome)
+        except UnavailableError:
+            self._settled_at = time.monotonic() + _SETTLE_SECONDS
+            raise
         if not self._pending or self._pending[-1].contract is not self.contract:
-            self._pending.append(Tally(self.contract, self.model.name))
-        self._pending[-1].add(outcome, time.perf_counter() - started)
+            self._pending.append(
+                Tally(self.contract, self.model.name, measured=Measured() if self._meter else None)
+            )
+        tally = self._pending[-1]
+        tally.add(outcome, seconds)
+        tally.origins.append(origins)
+        if self._meter and tally.measured:
+            tally.measured.add(self._meter.measure(outcome, origins.now_ms))
+        if self._shadow:
+            self._shadow.compare(lambda judge: case(judge)[0], outcome, tally)
+        return outcome, forwarded
+
+    def _ask_breaker(self, breaker: Breaker, outcome: Outcome) -> None:
+        blocked = sum(map(attrgetter("blocked"), outcome.verdicts))
+        # A batch's claims can be dropped only with all others of the cycle.
+        revocable = self._judge.window is None or not self._pending
+        try:
+            breaker.admit(outcome.count - outcome.tombstones, blocked, revocable)
+        except UnavailableError:
+            if self._judge.window is not None:
+                self._judge.window.abort()
+            raise

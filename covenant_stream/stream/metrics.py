@@ -14,6 +14,7 @@ from prometheus_client import (
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.window.protocol import Window
 from covenant_stream.stream.observer import Observer, Tally
+from covenant_stream.stream.promise_metrics import PromiseFamilies, PromiseMetrics
 
 OUTCOMES = ("passed", "blocked", "warned", "tombstone")
 _BATCH_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
@@ -50,6 +51,12 @@ class Metrics:
             ["contract", "version", "hash"],
             registry=registry,
         )
+        self.live_since = Gauge(
+            "covenant_contract_live_since_timestamp_seconds",
+            "When this process put a contract version in force.",
+            ["contract", "version"],
+            registry=registry,
+        )
         self.reload_ok = Gauge(
             "covenant_contract_last_reload_successful",
             "0 while the contract file holds something that was refused.",
@@ -79,6 +86,7 @@ class Metrics:
             buckets=_BATCH_BUCKETS,
             registry=registry,
         )
+        self.promises = PromiseFamilies(registry)
         self._lock = threading.Lock()
         self._states: dict[Observer, tuple[Contract, bool]] = {}
 
@@ -102,15 +110,21 @@ class Metrics:
                 self.contract_info.remove(*labels)
             for contract_id in {old.id for old in before} - healthy.keys():
                 self.reload_ok.remove(contract_id)
+            were, are = {(old.id, old.version) for old in before}, {labels[:2] for labels in versions}
+            for version in are - were:
+                self.live_since.labels(*version).set_to_current_time()
+            for version in were - are:
+                self.live_since.remove(*version)
 
 
-class _GateMetrics(Observer):
+class _GateMetrics(PromiseMetrics):
     def __init__(self, metrics: Metrics, topic: str) -> None:
+        super().__init__(metrics.promises, topic)
         self._metrics = metrics
-        self._topic = topic
         self._evicted_early = self._not_fully_checked = 0
 
     def contract_live(self, contract: Contract, model: str) -> None:
+        super().contract_live(contract, model)
         metrics = self._metrics
         metrics.set_contract_state(self, contract, reload_ok=True)
         # A series that starts at zero lets rate() see its first increase.
@@ -124,6 +138,7 @@ class _GateMetrics(Observer):
         self._metrics.set_contract_state(self, kept, reload_ok=False)
 
     def committed(self, tally: Tally, window: Window | None) -> None:
+        super().committed(tally, window)
         metrics, contract, topic = self._metrics, tally.contract.id, self._topic
         counts = (tally.passed, tally.blocked, tally.warned, tally.tombstones)
         for outcome, count in zip(OUTCOMES, counts, strict=True):

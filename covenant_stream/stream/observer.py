@@ -1,12 +1,27 @@
 """What a gate tells those who watch it: metrics, the stats file, the summary."""
 
+import os
+import time
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.verdict import Outcome
-from covenant_stream.engine.window.protocol import Window
+from covenant_stream.engine.window.protocol import Origins, Window
+
+if TYPE_CHECKING:
+    from covenant_stream.engine.quality import Measured
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def new_run_id() -> str:
+    return os.urandom(6).hex()
 
 
 @dataclass(slots=True)
@@ -25,6 +40,12 @@ class Tally:
     blocking_violations: int = 0
     batches: list[tuple[int, float]] = field(default_factory=list)
     """The size of each batch, and the seconds that judging it took."""
+    origins: list[Origins] = field(default_factory=list)
+    measured: "Measured | None" = None
+    """Only if the model has quality thresholds or SLAs."""
+    shadow_records: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the live contract's verdict and the candidate's."""
+    shadow_violations: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     @property
     def records(self) -> int:
@@ -55,8 +76,29 @@ class Observer:
     def reload_refused(self, kept: Contract, reason: str) -> None:
         """The file changed, but `kept` stays in force."""
 
+    def shadow_live(self, candidate: Contract) -> None:
+        """This contract now runs in shadow."""
+
+    def breaker_opened(self, reason: str) -> None:
+        """The gate is paused."""
+
+    def breaker_closed(self, cause: str | None) -> None:
+        """The gate has resumed; or, with no cause, it has started with a breaker."""
+
+    def offered(self, origins: Origins) -> None:
+        """These records are about to be judged. `UnavailableError` from here makes them wait."""
+
     def committed(self, tally: Tally, window: Window | None) -> None:
         """These records have reached their destinations for good."""
+
+    def aborted(self, tallies: Collection[Tally]) -> None:
+        """These records were judged, but will be offered again."""
+
+    def released(self, partitions: Collection[int]) -> None:
+        """These partitions are no longer this gate's."""
+
+    def idle(self) -> None:
+        """The gate can read its input, and all that it has read is committed."""
 
     def tick(self) -> None:
         """Time has passed, with or without records."""

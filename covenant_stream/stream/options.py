@@ -1,9 +1,13 @@
 """The settings that every running gate has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from covenant_stream.errors import CovenantError
 from covenant_stream.stream.decoding.options import DecodingOptions
+
+BREAKER_SAMPLE = 100
+TRAIL_INTERVAL_MS = 60_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,3 +20,23 @@ class GateOptions(DecodingOptions):
     no_unique: bool = False
     no_fast_path: bool = False
     dlq_payload: str = "keep"
+    breaker_limit: float | None = None
+    breaker_sample: int = BREAKER_SAMPLE
+    breaker_pause: int | None = None
+    """Milliseconds, as is `trail_interval`."""
+    shadow: Path | None = None
+    require_version_bump: bool = False
+    trail: Path | None = None
+    trail_topic: str | None = None
+    trail_interval: int = TRAIL_INTERVAL_MS
+
+    def __post_init__(self) -> None:
+        if self.breaker_limit is None and (self.breaker_pause or self.breaker_sample != BREAKER_SAMPLE):
+            raise CovenantError("--breaker-sample and --breaker-pause need --breaker-limit")
+        if self.trail and self.trail_topic:
+            raise CovenantError("give one place for the trail: --trail FILE or --trail-topic TOPIC")
+
+    def plain(self) -> "GateOptions":
+        """Without the breaker, the shadow and the trail, for a job that only borrows a gate's verdicts."""
+        off = dict.fromkeys(("breaker_limit", "breaker_pause", "shadow", "trail", "trail_topic"))
+        return replace(self, breaker_sample=BREAKER_SAMPLE, **off)  # type: ignore[arg-type]

@@ -3,9 +3,13 @@
 import os
 import signal
 from types import FrameType
+from typing import ClassVar
 
 
 class Signals:
+    resumes: ClassVar[int] = 0
+    """How many SIGUSR1s the process has had; each breaker compares it with what it last saw."""
+
     def __init__(self) -> None:
         self.stopping = False
         self.hangups = 0
@@ -17,6 +21,7 @@ class Signals:
         signal.signal(signal.SIGTERM, self._stop)
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, self._hang_up)
+            signal.signal(signal.SIGUSR1, self._resume)
         return self
 
     def _stop(self, _number: int, _frame: FrameType | None) -> None:
@@ -29,3 +34,6 @@ class Signals:
 
     def _hang_up(self, _number: int, _frame: FrameType | None) -> None:
         self.hangups += 1
+
+    def _resume(self, _number: int, _frame: FrameType | None) -> None:
+        Signals.resumes += 1

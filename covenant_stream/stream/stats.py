@@ -12,9 +12,11 @@ import orjson
 from covenant_stream.contract.model import BLOCK, Contract
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.engine.envelope import utc_stamp
+from covenant_stream.engine.quality import has_promises
 from covenant_stream.engine.window.protocol import Window
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.observer import Observer, Tally
+from covenant_stream.stream.observer import Observer, Tally, now_ms
+from covenant_stream.stream.promises import Promises
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +71,32 @@ class StatsFile(Totals):
         self._recent: deque[dict[str, int]] = deque(maxlen=_BUCKETS)
         self._bucket = -1
         self._ever_written = self._failing = False
+        self._promises: Promises | None = None
+        self._breaker: dict[str, Any] = {}
+        self._candidate: Contract | None = None
+        self._shadow: Counter[tuple[str, str]] = Counter()
 
     def contract_live(self, contract: Contract, model: str) -> None:
         super().contract_live(contract, model)
+        self._promises = (self._promises or Promises()) if has_promises(contract.model(model)) else None
+        if self._promises:
+            self._promises.follow(contract, model, now_ms())
         if not self._ever_written:
             self._write()
+
+    def shadow_live(self, candidate: Contract) -> None:
+        if self._candidate is None or self._candidate.hash != candidate.hash:
+            self._candidate, self._shadow = candidate, Counter()
+
+    def breaker_opened(self, reason: str) -> None:
+        self._breaker = {"open": True, "trips": self._breaker["trips"] + 1, "reason": reason}
+
+    def breaker_closed(self, cause: str | None) -> None:
+        self._breaker = {"open": False, "trips": self._breaker.get("trips", 0)}
+
+    def idle(self) -> None:
+        if self._promises:
+            self._promises.until_ms = now_ms()
 
     def committed(self, tally: Tally, window: Window | None) -> None:
         super().committed(tally, window)
@@ -82,6 +105,9 @@ class StatsFile(Totals):
         bucket = self._current_bucket()
         bucket["records"] += tally.records
         bucket["blocked"] += tally.blocked
+        self._shadow.update(tally.shadow_records)
+        if self._promises and tally.measured and tally.records:
+            self._promises.delivered(tally.measured, now_ms())
 
     def tick(self) -> None:
         if abs(time.time() - self._written) < _WRITE_SECONDS:
@@ -127,10 +153,32 @@ class StatsFile(Totals):
             "warned": self.warned,
             "p99_validate_micros": self._p99_micros(),
             "per_rule": [
-                {"field": field, "rule": rule, "count": count} for (field, rule), count in self._per_rule.most_common()
+                {"field": field, "rule": rule, "count": count}
+                for (field, rule), count in self._per_rule.most_common()
             ],
             "recent": list(self._recent),
+            **self._optional_keys(),
         }
+
+    def _optional_keys(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {}
+        if self._promises:
+            keys["promises"] = [standing.as_json() for standing in self._promises.standings()]
+        if self._breaker:
+            keys["breaker"] = self._breaker
+        if self._candidate:
+            blocked: Counter[tuple[bool, bool]] = Counter()
+            for (live, candidate), count in self._shadow.items():
+                blocked[live == "blocked", candidate == "blocked"] += count
+            keys["shadow"] = {
+                "contract": self._candidate.id,
+                "version": self._candidate.version,
+                "records": blocked.total(),
+                "blocked": blocked[False, True] + blocked[True, True],
+                "newly_blocked": blocked[False, True],
+                "newly_passed": blocked[True, False],
+            }
+        return keys
 
     def _write(self) -> None:
         self._written = time.time()

@@ -1,0 +1,226 @@
+"""Promises about many records: what to count for them, and whether the counts keep them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.durations import format_duration
+from covenant_stream.contract.kinds import KINDS, Kind, kind_of
+from covenant_stream.contract.model import Model, Threshold
+from covenant_stream.contract.values import epoch_ms
+from covenant_stream.contract.wording import as_json
+from covenant_stream.engine.verdict import Outcome
+
+PRESENT, EQUAL, VIOLATING = "present", "equal", "violating"
+HELD, BREACHED, UNKNOWN = "held", "breached", "unknown"
+
+
+class Question(NamedTuple):
+    """What is asked of every row. Its parts are safe as metric labels."""
+
+    test: str
+    field: str = ""
+    value: str = ""
+
+
+ANY_VIOLATION = Question(VIOLATING)
+
+
+class Promise(NamedTuple):
+    threshold: Threshold
+    question: Question
+
+    @property
+    def clause(self) -> str:
+        _, path, value = self.question
+        subject = (f" of {path}" if path else "") + (f" = {value}" if value else "")
+        return f"{self.threshold.measure} {self.threshold.limit}{subject}"
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.threshold.measure.endswith("_rows")
+
+    @property
+    def is_floor(self) -> bool:
+        return self.threshold.measure.startswith("min_")
+
+
+class Standing(NamedTuple):
+    """How one promise fares. `limit` and `observed` are a share, a number of rows, or seconds."""
+
+    clause: str
+    term: str
+    field: str | None
+    limit: float
+    observed: float | None
+    state: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if key != "field" or value is not None}
+
+
+@dataclass(slots=True)
+class Measured:
+    """Counts that add up, over batches, files or workers."""
+
+    rows: int = 0
+    asked: Counter[Question] = field(default_factory=Counter)
+    """Kept for each question, since a reload can bring a new one."""
+    matched: Counter[Question] = field(default_factory=Counter)
+    newest_event_ms: int | None = None
+
+    def count(self, question: Question, matched: int, asked: int) -> None:
+        self.matched[question] += matched
+        self.asked[question] += asked
+
+    def saw_event(self, event_ms: int | None) -> None:
+        if event_ms is not None and (self.newest_event_ms is None or event_ms > self.newest_event_ms):
+            self.newest_event_ms = event_ms
+
+    def add(self, other: "Measured") -> None:
+        self.rows += other.rows
+        self.asked.update(other.asked)
+        self.matched.update(other.matched)
+        self.saw_event(other.newest_event_ms)
+
+
+class Gauge(NamedTuple):
+    """Answers one question about a field from that field's values."""
+
+    keys: tuple[str, ...]
+    kind: Kind
+    wanted: Any
+    """None asks only for a value that is not null."""
+
+    def matches(self, values: list[Any]) -> int:
+        if self.wanted is None:
+            return len(values) - values.count(None)
+        if self.kind.name == "string":
+            return values.count(self.wanted)
+        kind, wanted = self.kind, self.kind.read(self.wanted)
+        return sum(kind.read(value) == wanted for value in values if value is not None and kind.takes(value))
+
+
+def has_promises(model: Model) -> bool:
+    """`late_data_window` is no such promise: it is a rule for each record, which the judge holds."""
+    return bool(model.quality or model.sla.freshness_ms or model.sla.max_silence_ms)
+
+
+def age_standing(term: str, limit_ms: int, age_ms: int | None, path: str | None = None) -> Standing:
+    """Of `freshness` or `max_silence`."""
+    clause = f"{term} {format_duration(limit_ms)}"
+    if age_ms is None:
+        return Standing(clause, term, path, limit_ms / 1000, None, UNKNOWN)
+    state = BREACHED if age_ms > limit_ms else HELD
+    return Standing(clause, term, path, limit_ms / 1000, max(age_ms, 0) / 1000, state)
+
+
+class Meter:
+    """Measures what `quality` and `freshness` need. Blocked records count: the producer sent them."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.gauges: dict[Question, Gauge] = {}
+        self.promises = list({each.clause: each for each in map(self._promise, model.quality)}.values())
+        event_steps = model.root.locate(model.event_time or "") if model.sla.freshness_ms else None
+        self.event_keys = tuple(name for name, _ in event_steps or ())
+        self._event_is_sensitive = any(step.sensitive for _, step in event_steps or ())
+
+    @property
+    def needs_records(self) -> bool:
+        """Whether the judge must keep the parsed records, and so do without its fast path."""
+        return bool(self.gauges or self.event_keys)
+
+    @property
+    def questions(self) -> list[Question]:
+        return [ANY_VIOLATION, *self.gauges] if self.promises else []
+
+    def measure(self, outcome: Outcome, now_ms: int) -> Measured:
+        """Tombstones are not rows. A row that cannot be read is one, with every field missing."""
+        rows = outcome.count - outcome.tombstones
+        measured = Measured(rows)
+        if self.promises:
+            measured.count(ANY_VIOLATION, len(outcome.verdicts), rows)
+        if self.needs_records and outcome.records is not None:
+            records = [record for record in outcome.records if record is not None]
+            # A change event that goes on unjudged, such as a delete, has no fields to miss.
+            asked = len(records) + sum(outcome.records[each.index] is None for each in outcome.verdicts)
+            for question, gauge in self.gauges.items():
+                measured.count(question, gauge.matches(_column(records, gauge.keys)), asked)
+            if self.event_keys:
+                measured.saw_event(self.newest_event(_column(records, self.event_keys), now_ms))
+        return measured
+
+    def horizon_ms(self, now_ms: int) -> int:
+        """Later event times are disregarded, so that one wild clock cannot make stale data look fresh."""
+        return now_ms + (self.model.sla.freshness_ms or 0)
+
+    def event_as_shown(self, event_ms: int, now_ms: int) -> int:
+        """One slightly ahead counts as now. A sensitive one is rounded up to a tenth of the limit."""
+        if self._event_is_sensitive:
+            event_ms += -event_ms % max((self.model.sla.freshness_ms or 0) // 10, 1)
+        return min(event_ms, now_ms)
+
+    def newest_event(self, values: Sequence[Any], now_ms: int) -> int | None:
+        """Timestamps that are spelt alike sort as text, so only a new leader of its spelling is parsed."""
+        horizon, takes = self.horizon_ms(now_ms), KINDS["timestamp"].takes
+        leaders: dict[tuple[int, str, str], str] = {}
+        for text in reversed(values):
+            if type(text) is str and len(text) >= 20:
+                spelling = len(text), text[10], "Z" if text[-1] == "Z" else text[-6:]
+                if text > leaders.get(spelling, "") and takes(text) and epoch_ms(text) <= horizon:
+                    leaders[spelling] = text
+        return self.event_as_shown(max(map(epoch_ms, leaders.values())), now_ms) if leaders else None
+
+    def quality_standings(self, measured: Measured) -> list[Standing]:
+        """A threshold that is exactly met holds. Of no rows there is no share."""
+        standings = []
+        for promise in self.promises:
+            measure, limit, path, _ = promise.threshold
+            asked = measured.asked[promise.question]
+            if promise.counts_rows:
+                exact, shown = Fraction(asked), (int(limit), asked)
+            elif asked:
+                exact = Fraction(measured.matched[promise.question], asked)
+                shown = float(limit), float(exact)  # type: ignore[assignment]
+            else:
+                standings.append(Standing(promise.clause, measure, path, float(limit), None, UNKNOWN))
+                continue
+            breached = exact < limit if promise.is_floor else exact > limit
+            standings.append(Standing(promise.clause, measure, path, *shown, BREACHED if breached else HELD))
+        return standings
+
+    def standings(self, measured: Measured, now_ms: int) -> list[Standing]:
+        """Of a whole delivery, such as a file. One without any event is not fresh."""
+        standings = self.quality_standings(measured)
+        if limit := self.model.sla.freshness_ms:
+            newest = measured.newest_event_ms
+            age = None if newest is None else now_ms - newest
+            fresh = age_standing("freshness", limit, age, self.model.event_time)
+            standings.append(fresh._replace(state=BREACHED) if age is None else fresh)
+        return standings
+
+    def _promise(self, threshold: Threshold) -> Promise:
+        path, wanted = threshold.field, threshold.value
+        if path is None or not (steps := self.model.root.locate(path)):
+            return Promise(threshold, ANY_VIOLATION)
+        if wanted is None:
+            question = Question(PRESENT, path)
+        elif any(step.sensitive for _, step in steps):
+            # Numbered, not hashed: a hash of a short value is easily undone.
+            values = [
+                each.value for each in self.model.quality if each.field == path and each.value is not None
+            ]
+            question = Question(EQUAL, path, f"(hidden {list(dict.fromkeys(values)).index(wanted) + 1})")
+        else:
+            question = Question(EQUAL, path, as_json(wanted))
+        self.gauges[question] = Gauge(tuple(name for name, _ in steps), kind_of(steps[-1][1]), wanted)
+        return Promise(threshold, question)
+
+
+def _column(values: list[Any], keys: Sequence[str]) -> list[Any]:
+    for key in keys:
+        values = [value.get(key) if type(value) is dict else None for value in values]
+    return values

@@ -1,0 +1,102 @@
+"""The enforcement log of a route, in a file or in a topic."""
+
+from collections.abc import Iterator
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from covenant_stream.contract.model import Contract
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.connection import error_of
+from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.route import Route
+from covenant_stream.stream.options import GateOptions
+from covenant_stream.stream.trail import Sink, Trail, TrailFile
+
+_KEPT_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_SYNC_SECONDS = 1.0
+_CLOSE_SECONDS = 5.0
+
+
+def open_trail(route: Route, cluster: Cluster, options: GateOptions, contract: Contract) -> Trail | None:
+    sink: Sink
+    if options.trail_topic:
+        sink = TrailTopic(cluster, options.trail_topic, route)
+    elif options.trail:
+        sink = TrailFile(options.trail)
+    else:
+        return None
+    about = {
+        "topic": route.raw,
+        "group": route.group_for(contract.id),
+        "delivery": "exactly-once" if route.exactly_once else "at-least-once",
+    }
+    return Trail(
+        sink, options.trail_interval, about, lambda partition: cluster.bounds(route.raw, partition)[1]
+    )
+
+
+class TrailTopic:
+    """Keyed by the raw topic, so that all of a route's workers write in one order.
+
+    It has a producer of its own: an entry must survive the rollback of a transaction.
+    """
+
+    def __init__(self, cluster: Cluster, name: str, route: Route) -> None:
+        if name in (route.raw, *route.outputs):
+            raise CovenantError(f"--trail-topic {name} is one of the route's topics; give the trail its own")
+        if route.create_topics:
+            cluster.ensure_topic(name, 1, _KEPT_FOR_EVER)
+        if cluster.topic(name, "Create it, or pass --create-topics").compacted:
+            raise CovenantError(
+                f"the trail topic {name} is compacted, which erases entries: set cleanup.policy=delete"
+            )
+        self._name, self._key = name, route.raw.encode()
+        self._failure: KafkaError | None = None
+        fixed = {
+            "enable.idempotence": True,
+            "message.timeout.ms": 0,
+            "message.max.bytes": 100 << 20,
+            "compression.type": "gzip",
+            "delivery.report.only.error": True,
+            "on_delivery": self._delivered,
+        }
+        self._producer = cluster.connection.open(Producer, fixed=fixed)
+
+    def write(self, lines: list[bytes]) -> None:
+        try:
+            for line in lines:
+                self._producer.produce(self._name, line, self._key)
+            self._producer.poll(0)
+        except KafkaException as failure:
+            self._failure = error_of(failure)
+        except BufferError as error:
+            raise CovenantError(
+                f"cannot write the trail to topic {self._name}: too much is waiting"
+            ) from error
+        self._check()
+
+    def sync(self) -> None:
+        self._flush(_SYNC_SECONDS)
+
+    def close(self) -> None:
+        self._flush(_CLOSE_SECONDS)
+
+    def _flush(self, seconds: float) -> None:
+        waiting = self._producer.flush(seconds)
+        self._check()
+        if waiting:
+            raise UnavailableError(f"the trail topic {self._name} has not taken its entries yet")
+
+    def _delivered(self, error: KafkaError | None, _message: Message) -> None:
+        self._failure = self._failure or error
+
+    def _check(self) -> None:
+        if self._failure is not None:
+            raise CovenantError(f"cannot write the trail to topic {self._name}: {self._failure.str()}")
+
+
+def topic_lines(cluster: Cluster, name: str) -> Iterator[bytes]:
+    with TopicReader(cluster, name, whole_topic(cluster, name)) as reader:
+        for records in reader:
+            yield from filter(None, records.values)
