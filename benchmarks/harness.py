@@ -67,6 +67,7 @@ def print_row(workload, peer_name, ours, peer):
     """The ratio is our throughput over the peer's, by CPU time."""
     print(
         f"{workload:<38} {peer.cpu_seconds / ours.cpu_seconds:5.2f}x {peer_name:<26}"
-        f" ours {ours.cpu_seconds:6.2f} s {ours.peak_mb:4.0f} MB   peer {peer.cpu_seconds:6.2f} s {peer.peak_mb:4.0f} MB",
+        f" ours {ours.cpu_seconds:6.2f} s {ours.peak_mb:4.0f} MB"
+        f"   peer {peer.cpu_seconds:6.2f} s {peer.peak_mb:4.0f} MB",
         flush=True,
     )

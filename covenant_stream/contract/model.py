@@ -171,7 +171,7 @@ class Contract:
     @cached_property
     def hash(self) -> str:
         """SHA-256 of the contract's text."""
-        return sha256(self.text.encode()).hexdigest()
+        return str(sha256(self.text.encode()).hexdigest())
 
     def model(self, name: str | None = None) -> Model:
         """The named model; the name may be left out if there is only one."""

@@ -63,7 +63,7 @@ class EnvelopeWriter:
             record, raw = json or dumps(payload.decode(errors="replace")), _raw(payload)
         elif isinstance(payload, Oversized):
             whole = b',"truncated":true,"size":%d,"sha256":"%b"' % (payload.size, payload.sha256.encode())
-            payload, record, raw = None, b"", _raw(payload.head) + whole
+            record, raw, payload = b"", _raw(payload.head) + whole, None
         else:
             record, raw = json or b"null", b""
         # 10 and 13 are LF and CR. Valid JSON has them only between tokens, where spaces mean the same.

@@ -234,6 +234,7 @@ class Judge:
             case_records = case.records
         columns = []
         for key in self.record_check.unique_keys:
+            encoded: list[bytes | None] | None
             encoded = case.proof.raw_keys(key) if case.proof else [None] * case.outcome.count
             if encoded is None:
                 encoded = [key.encode(self._record(case, index)) for index in range(case.outcome.count)]

@@ -24,6 +24,9 @@ class DeadLetterFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._descriptor = -1
+        self._regular = self._torn = False
+        self._opened: os.stat_result
         self._open()
 
     def is_also(self, descriptor: int) -> bool:

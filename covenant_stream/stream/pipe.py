@@ -33,7 +33,7 @@ class Pipe:
         probe: Probe,
         reply_per_line: bool,
     ) -> None:
-        """Without a file, dead letters go to stderr. `reply_per_line` answers each line on stdout or stderr."""
+        """Without a file, dead letters go to stderr. `reply_per_line` answers each line with one line."""
         self._gate = gate
         self._dead_letters = dead_letters
         self._signals = signals

@@ -15,7 +15,7 @@ class FileWatch:
         self._path = path
         self.text = read_source(path)
         self._seen: tuple[str | None, str] = (self.text, "")
-        self._handled = self._seen
+        self._handled: tuple[str | None, str] = self._seen
         self._next_poll = 0.0
         # A pipe, as from the shell's <(...), can be read only once.
         self._rereadable = path.is_file()

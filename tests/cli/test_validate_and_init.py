@@ -27,7 +27,8 @@ def test_every_problem_is_reported_at_once_with_its_line(tmp_path):
     assert done.err.splitlines() == [
         "covenant: error: c.yaml has 3 errors:",
         '  c.yaml:3: error: version: "one" is not a semantic version such as 1.2.0',
-        '  c.yaml:10: error: models.orders.fields.amount.requird: unknown key "requird"; did you mean "required"?',
+        "  c.yaml:10: error: models.orders.fields.amount.requird: "
+        'unknown key "requird"; did you mean "required"?',
         '  c.yaml:11: error: models.orders.fields.id: "id" is given twice; the first is on line 7',
     ]
 

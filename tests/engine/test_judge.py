@@ -1,3 +1,4 @@
+import json
 import linecache
 import pickle
 from datetime import UTC, date, datetime
@@ -221,7 +222,8 @@ def test_key_digests_stay_as_stored_windows_have_them():
 @pytest.mark.parametrize(("policy", "override"), [("block", "warn"), ("warn", "block")])
 def test_a_field_overrides_the_policy_for_itself_and_all_below(policy, override):
     contract = contract_of(
-        f"a: {{type: integer}}, o: {{type: object, on_violation: {override}, fields: {{b: {{type: integer}}}}}}",
+        "a: {type: integer}, "
+        f"o: {{type: object, on_violation: {override}, fields: {{b: {{type: integer}}}}}}",
         top=f"policy: {{on_violation: {policy}}}",
     )
     outcome = judged(contract, '{"a":""}', '{"o":{"b":""}}', '{"a":"","o":{"b":""}}')
@@ -250,7 +252,8 @@ def test_a_sensitive_value_is_in_no_violation(record):
         "vault: {type: map, sensitive: true, values: {type: integer}}, "
         "inner: {type: object, strict: true, sensitive: true, fields: {x: {type: integer}}}, "
         "key: {type: string, sensitive: true, unique: true}",
-        """checks: [{name: c, expr: '!has(this.key) || {"a": true}[this.key]', }], unique_together: [[key]]""",
+        """checks: [{name: c, expr: '!has(this.key) || {"a": true}[this.key]'}], """
+        """unique_together: [[key]]""",
         "policy: {on_violation: warn}",
     )
     found = [verdict.violations for verdict in judged(contract, record, record).verdicts]
@@ -269,7 +272,7 @@ def test_a_sensitive_value_is_in_no_violation(record):
         ("this.l.all(x, x > timestamp('2020-01-01T00:00:00Z'))", '{"l":["2021-01-01T00:00:00Z"]}', None),
         (
             "this.l.all(x, this.l.all(y, x == y))",
-            '{"l":[%s]}' % ",".join(['"2021-01-01T00:00:00Z"'] * 500),
+            json.dumps({"l": ["2021-01-01T00:00:00Z"] * 500}),
             "budget",
         ),
         ("size(this) == 2 && this['odd key'] == 1", '{"odd key":1,"s":""}', None),
@@ -279,8 +282,8 @@ def test_a_sensitive_value_is_in_no_violation(record):
 )
 def test_checks(expr, record, message):
     contract = contract_of(
-        "t: {type: timestamp}, u: {type: timestamp}, f: {type: float}, d: {type: decimal}, s: {type: string}, "
-        "l: {type: array, items: {type: timestamp}}",
+        "t: {type: timestamp}, u: {type: timestamp}, f: {type: float}, d: {type: decimal}, "
+        "s: {type: string}, l: {type: array, items: {type: timestamp}}",
         f'checks: [{{name: sane, expr: "{expr}"}}]',
     )
     found = violations(contract, record)

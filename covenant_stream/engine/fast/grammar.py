@@ -17,7 +17,8 @@ WIDE = (
     rf"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef]{_TAIL}|\xed[\x80-\x9f]){_TAIL}"
     rf"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3]{_TAIL}|\xf4[\x80-\x8f]){_TAIL}{_TAIL}"
 )
-_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{_HEX}\\u[dD][c-fC-F]){_HEX}{_HEX})'
+_SURROGATE_PAIR_START = rf"[dD][89abAB]{_HEX}{_HEX}\\u[dD][c-fC-F]"
+_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|{_SURROGATE_PAIR_START}){_HEX}{_HEX})'
 UNESCAPED_CHARACTER = f"(?:{PLAIN}|{WIDE})"
 CHARACTER = f"(?:{PLAIN}|{WIDE}|{_ESCAPE})"
 """Exactly one code point of a string, however it is spelt."""

@@ -51,6 +51,12 @@ def layout_of(field: Field) -> Layout:
     return _Variants(field)
 
 
+def _typed_layout(field: Field) -> Layout:
+    if field.type == "object":
+        return Object(field)
+    return _Collection(field) if field.type in ("array", "map") else _Scalar(field)
+
+
 class _Variants:
     """A field: null where that is allowed, or one of its types."""
 
@@ -58,8 +64,7 @@ class _Variants:
         self._nullable = field.nullable
         self._variants: list[tuple[tuple[type, ...], Layout]] = []
         for variant in field.one_of or (field,):
-            layout = {"object": Object, "array": _Collection, "map": _Collection}.get(variant.type, _Scalar)
-            self._variants.append((kind_of(variant).classes, layout(variant)))
+            self._variants.append((kind_of(variant).classes, _typed_layout(variant)))
 
     @property
     def layers(self) -> int:

@@ -1,0 +1,111 @@
+"""The worker on real Kafka, beside a bare copy loop and Quix Streams."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import orjson
+
+from benchmarks import orders
+from benchmarks.harness import COVENANT, ROOT, in_turn, measure, print_row, require_same
+from benchmarks.latency import added_latency
+from tests.support.kafka_broker import Broker
+from tests.support.kafka_client import Kafka
+
+RECORDS = 1_000_000
+PARTITIONS = 4
+QUIX_ENVIRONMENT = ROOT / ".venv-quix"
+
+
+def quix_python():
+    python, ready = QUIX_ENVIRONMENT / "bin/python", QUIX_ENVIRONMENT / ".ready"
+    if not ready.exists():
+        subprocess.run([sys.executable, "-m", "venv", QUIX_ENVIRONMENT], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "quixstreams", "jsonschema-rs"], check=True
+        )
+        ready.touch()
+    return python
+
+
+class Race:
+    """Contenders copy one raw topic, each to a new topic, which must then hold the same records."""
+
+    def __init__(self, kafka, count):
+        self.kafka = kafka
+        self.count = count
+        self.raw = kafka.topic(PARTITIONS)
+        producer = kafka.producer({"queue.buffering.max.messages": 0})
+        self._expected = 0
+        for order in orders.records(count):
+            value = orjson.dumps(order)
+            producer.produce(self.raw, value, order["order_id"])
+            self._expected += hash(value)
+        producer.flush()
+
+    def _run(self, command_for):
+        target = self.kafka.topic(PARTITIONS)
+        run = measure(command_for(target), exit_codes=[0])
+        require_same(sum(map(hash, self.kafka.values(target))), self._expected, "the records passed")
+        self.kafka.admin.delete_topics([target])[target].result()
+        return run
+
+    def peer(self, python, script, *more):
+        command = [python, ROOT / "benchmarks" / script, self.kafka.address, self.raw]
+        return self._run(lambda target: [*command, target, self.count, *more])
+
+    def worker(self, *flags):
+        command = [
+            *COVENANT,
+            "worker",
+            "-c",
+            orders.CONTRACT,
+            "--brokers",
+            self.kafka.address,
+            "--from",
+            self.raw,
+        ]
+        command += ["--dlq-topic", self.kafka.topic(), "--http", "127.0.0.1:0", "--exit-at-end", *flags]
+        return self._run(lambda target: [*command, "--to", target, "--group", target])
+
+
+def throughput(kafka, folder):
+    schema = Path(folder, "orders.schema.json")
+    schema.write_text(json.dumps(orders.JSON_SCHEMA))
+    race = Race(kafka, RECORDS)
+    plain, exact, copy, quix = in_turn(
+        [
+            partial(race.worker, "--no-unique"),
+            partial(race.worker, "--delivery", "exactly-once"),
+            partial(race.peer, sys.executable, "peer_copy.py"),
+            partial(race.peer, quix_python(), "peer_quix.py", schema),
+        ]
+    )
+    print_row("worker, at-least-once", "bare copy loop", plain, copy)
+    print_row("worker, exactly-once with unique", "bare copy loop", exact, copy)
+    print_row("worker, at-least-once", "Quix Streams", plain, quix)
+    tenth = Race(kafka, RECORDS // 10).worker("--no-unique")
+    print(f"  10 times the records: {plain.cpu_seconds / tenth.cpu_seconds:.1f} times the CPU,", end=" ")
+    print(f"{plain.peak_mb:.0f} MB against {tenth.peak_mb:.0f} MB", flush=True)
+
+
+def main():
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(TemporaryDirectory())
+        address = (
+            os.environ.get("COVENANT_TEST_BROKERS")
+            or cleanup.enter_context(Broker(Path(folder), heap="1g")).address
+        )
+        kafka = Kafka(address)
+        throughput(kafka, folder)
+        for delivery in ("at-least-once", "exactly-once"):
+            added_latency(kafka, delivery)
+
+
+if __name__ == "__main__":
+    main()
