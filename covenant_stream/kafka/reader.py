@@ -15,6 +15,8 @@ READING: Mapping[str, Any] = {
     "enable.auto.offset.store": False,
     "enable.partition.eof": True,
     "isolation.level": "read_committed",
+    # With "error", a partition that met one could never be sought again.
+    "auto.offset.reset": "earliest",
 }
 FETCHING: Mapping[str, Any] = {
     "fetch.wait.max.ms": 100,
@@ -60,7 +62,7 @@ class TopicReader:
         self._topic = topic
         self._patience = patience
         self._stops = {partition: offsets.stop for partition, offsets in ranges.items() if offsets}
-        fixed = {**READING, "group.id": READER_GROUP, "auto.offset.reset": "earliest"}
+        fixed = {**READING, "group.id": READER_GROUP}
         self._consumer = cluster.connection.open(Consumer, FETCHING, fixed)
         self._consumer.assign([TopicPartition(topic, number, ranges[number].start) for number in self._stops])
 

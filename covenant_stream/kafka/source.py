@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import Cluster
@@ -18,7 +19,6 @@ log = logging.getLogger(__name__)
 _BATCH_RECORDS = 2000
 _GATHER_SECONDS = 0.005
 _DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 1000}
-_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
 class GroupSource:
@@ -32,7 +32,7 @@ class GroupSource:
         self._on_expired = on_expired
         self._next: dict[int, int] = {}
         self._fetching: set[int] = set()
-        self._out_of_range: set[int] = set()
+        self._went_back: set[int] = set()
         self._rebalanced = self._quiet = False
         self.idle: set[int] = set()
         self.troubled = False
@@ -40,7 +40,6 @@ class GroupSource:
         fixed = {
             **READING,
             "group.id": group,
-            "auto.offset.reset": "error",
             "partition.assignment.strategy": "cooperative-sticky",
             "error_cb": self._complain,
         }
@@ -48,8 +47,8 @@ class GroupSource:
 
     def join(self, member: Member) -> None:
         def on_assign(_: Consumer, partitions: list[TopicPartition]) -> None:
-            # Any explicit offset spares the client a look-up that would race with our seek.
-            held = [TopicPartition(self._topic, each.partition, 0) for each in partitions]
+            # With no offset the client would look one up, in a race with our seek.
+            held = [TopicPartition(self._topic, each.partition, OFFSET_BEGINNING) for each in partitions]
             self._consumer.incremental_assign(held)
             self._consumer.pause(held)
             member.assigned(self._note_rebalance("assigned", partitions))
@@ -65,7 +64,7 @@ class GroupSource:
         self._consumer.close()
 
     def poll(self, seconds: float, flowing: bool) -> Records:
-        marks = self._steer(flowing)
+        self._steer(flowing)
         self._rebalanced = False
         # `consume` waits to fill its batch, so a quiet topic is asked for one record, which ends the wait.
         if self._quiet:
@@ -79,12 +78,16 @@ class GroupSource:
             self._pause()
         records = self._unseen(Records.of(messages))
         self.idle.difference_update(records.ends)
-        self._next.update(records.ends)
-        for partition, offset in marks.items():
-            if partition in self._next:
-                records.ends.setdefault(partition, offset)
         for message, error in events:
-            self._handle(error, message.partition(), message.offset() or 0, records)
+            if error.code() == KafkaError._PARTITION_EOF:
+                self._reach_end(message.partition() or 0, message.offset() or 0, records)
+            else:
+                check_read_error(error, self._topic)
+                self._check_access(error)
+                self._complain(error)
+        if sum(end - self._next[partition] for partition, end in records.ends.items()) > len(records):
+            self._report_expired(records)
+        self._next.update(records.ends)
         return records
 
     def checkpoints(self, partitions: Collection[int]) -> dict[int, Checkpoint]:
@@ -132,24 +135,18 @@ class GroupSource:
     def end(self, partition: int) -> int:
         """Where the partition ends: as last fetched, or else by asking."""
         if partition in self._fetching:
-            end = self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), cached=True)[1]
-            return max(end, self._next[partition])
+            return max(self._cached_bounds(partition)[1], self._next[partition])
         return self._cluster.bounds(self._topic, partition)[1]
 
-    def _steer(self, flowing: bool) -> dict[int, int]:
-        """Pause or resume. Gives the partitions that had to skip ahead, and where to."""
-        marks: dict[int, int] = {}
-        if not flowing:
+    def _steer(self, flowing: bool) -> None:
+        if not flowing or self._went_back & self._fetching:
             self._pause()
-        elif len(self._fetching) < len(self._next):
-            try:
+        if flowing and len(self._fetching) < len(self._next):
+            with suppress(UnavailableError):
                 for partition in self._next.keys() - self._fetching:
-                    if partition in self._out_of_range:
-                        marks[partition] = self._skip_expired(partition)
+                    if partition in self._went_back:
+                        self._check_position(partition)
                     self._resume(partition)
-            except UnavailableError as error:
-                log.debug("%s: %s", self._topic, error)
-        return marks
 
     def _resume(self, partition: int) -> None:
         position = TopicPartition(self._topic, partition, self._next[partition])
@@ -167,32 +164,43 @@ class GroupSource:
             self.idle.clear()
 
     def _unseen(self, records: Records) -> Records:
-        """Without what the client had fetched before a pause or a seek."""
-        firsts = dict(zip(reversed(records.partitions), reversed(records.offsets), strict=True))
-        fetching, expected = self._fetching, self._next
-        if all(partition in fetching and first >= expected[partition] for partition, first in firsts.items()):
-            return records
-        places = zip(records.partitions, records.offsets, strict=True)
-        return records.where([number in fetching and offset >= expected[number] for number, offset in places])
+        """Without what was fetched before a pause, and without partitions that the client has rewound."""
+        partitions, offsets = records.partitions, records.offsets
+        firsts = dict(zip(reversed(partitions), reversed(offsets), strict=True))
+        for partition in firsts.keys() & self._fetching:
+            if not self._next[partition] <= firsts[partition] < records.ends[partition]:
+                self._went_back.add(partition)
+        stale = (firsts.keys() - self._fetching) | (firsts.keys() & self._went_back)
+        return records.without_partitions(stale) if stale else records
 
-    def _handle(self, error: KafkaError, partition: int | None, offset: int, records: Records) -> None:
-        if error.code() != KafkaError._PARTITION_EOF and error.code() not in _OUT_OF_RANGE:
-            check_read_error(error, self._topic)
-            self._check_access(error)
-            self._complain(error)
-        elif partition is None or partition not in self._fetching:
+    def _reach_end(self, partition: int, end: int, records: Records) -> None:
+        if partition not in self._fetching or partition in self._went_back:
             return
-        elif error.code() in _OUT_OF_RANGE:
-            self._out_of_range.add(partition)
-            self._pause()
-        elif offset >= self._next[partition]:
+        if end < self._next[partition]:
+            self._went_back.add(partition)
+        elif end >= records.ends.get(partition, 0):
             self.idle.add(partition)
-            if offset > self._next[partition]:
-                self._next[partition] = records.ends[partition] = offset
+            if end > self._next[partition]:
+                records.ends[partition] = end
 
-    def _skip_expired(self, partition: int) -> int:
-        first, end = self._cluster.bounds(self._topic, partition)
-        position = self._next[partition]
+    def _report_expired(self, records: Records) -> None:
+        """Markers and compaction leave gaps too, but only retention leaves them below the log's start."""
+        for partition, end in records.ends.items():
+            position, first = self._next[partition], min(self._cached_bounds(partition)[0], end)
+            if position >= first:
+                continue
+            places = zip(records.partitions, records.offsets, strict=True)
+            if lost := first - position - sum(number == partition and at < first for number, at in places):
+                log.error(
+                    "%s: %d records of partition %d, before offset %d, were deleted before they were judged; "
+                    "raise the topic's retention or add workers",
+                    *(self._topic, lost, partition, first),
+                )
+                self._on_expired(lost)
+
+    def _check_position(self, partition: int) -> None:
+        """The client goes back to the beginning from an offset that the log does not reach."""
+        position, (_, end) = self._next[partition], self._cluster.bounds(self._topic, partition)
         if position > end:
             raise CovenantError(
                 f"group {self._group} is at offset {position} of {self._topic} partition {partition}, "
@@ -201,16 +209,10 @@ class GroupSource:
                 f"--group {self._group} --topic {self._topic}:{partition} "
                 "--reset-offsets --to-earliest --execute"
             )
-        if position < first:
-            log.error(
-                "%s: %d records of partition %d (offsets %d to %d) were deleted before they were judged; "
-                "raise the topic's retention or add workers",
-                *(self._topic, first - position, partition, position, first - 1),
-            )
-            self._on_expired(first - position)
-            self._next[partition] = first
-        self._out_of_range.discard(partition)
-        return self._next[partition]
+        self._went_back.discard(partition)
+
+    def _cached_bounds(self, partition: int) -> tuple[int, int]:
+        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), cached=True)
 
     def _check_access(self, error: KafkaError) -> None:
         if is_denial(error):

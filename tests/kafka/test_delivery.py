@@ -46,6 +46,11 @@ def open_transaction(kafka, topic, *values):
     return producer
 
 
+def delete_before(kafka, topic, offset):
+    for deletion in kafka.admin.delete_records([TopicPartition(topic, 0, offset)]).values():
+        deletion.result(60)
+
+
 @contextmanager
 def steady_orders(kafka, topic):
     """Gives the list of what has been sent, which is complete on leaving."""
@@ -53,7 +58,7 @@ def steady_orders(kafka, topic):
 
     def send():
         for number in itertools.takewhile(lambda _: not stop.wait(0.002), itertools.count()):
-            producer.produce(topic, order(number), str(number))
+            producer.produce(topic, order(number), f"ord_{number:012d}")
             producer.poll(0)
             sent.append(order(number))
 
@@ -110,13 +115,20 @@ def test_records_lost_to_retention_are_reported(kafka, start_worker):
     kafka.produce(topics.raw, map(order, range(50)))
     run_to_end(topics)
     kafka.produce(topics.raw, map(order, range(50, 100)))
-    for deletion in kafka.admin.delete_records([TopicPartition(topics.raw, 0, 75)]).values():
-        deletion.result(60)
+    delete_before(kafka, topics.raw, 75)
     worker = start_worker("-c", ORDERS, *topics.flags)
     worker.wait_records(25)
     assert worker.metric("covenant_records_lost_to_retention_total") == 25
-    assert "25 records of partition 0 (offsets 50 to 74)" in worker.log
+    assert "25 records of partition 0, before offset 75" in worker.log
     assert kafka.values(topics.valid) == [order(number) for number in [*range(50), *range(75, 100)]]
+
+
+def test_a_new_group_starts_where_the_log_does_and_has_lost_nothing(kafka):
+    topics = kafka.route()
+    kafka.produce(topics.raw, map(order, range(10)))
+    delete_before(kafka, topics.raw, 8)
+    assert "deleted" not in run_to_end(topics).err
+    assert kafka.values(topics.valid) == [order(8), order(9)]
 
 
 def test_an_offset_past_the_end_is_an_error_and_no_silent_reset(kafka):

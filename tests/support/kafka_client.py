@@ -119,9 +119,9 @@ class Kafka:
         consumer.commit(offsets=places, asynchronous=False)
         consumer.close()
 
-    def end(self, topic, partition=0):
-        """The offset after the last, open transactions included."""
-        consumer = self.consumer({"isolation.level": "read_uncommitted"})
+    def end(self, topic, partition=0, isolation="read_uncommitted"):
+        """The offset after the last; by default, open transactions included."""
+        consumer = self.consumer({"isolation.level": isolation})
         _, end = consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=60)
         consumer.close()
         return end

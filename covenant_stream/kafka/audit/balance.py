@@ -1,0 +1,78 @@
+"""Sets raw records against outputs, digest by digest, and lists what does not add up."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from covenant_stream.kafka.audit.books import Role
+from covenant_stream.kafka.audit.spill import Rows
+
+PROBLEMS = ("missing", "doubled", "unexpected")
+
+
+class Balance:
+    """Counts are exact; of each problem, the first `limit` places are kept."""
+
+    def __init__(self, topics: Mapping[Role, str], limit: int, raw_compacted: bool) -> None:
+        """`topics` names where the rows of a role lie."""
+        self.counts: Counter[str] = Counter()
+        self._topics, self._limit, self._raw_compacted = topics, limit, raw_compacted
+        self._places: dict[str, list[tuple[str, int, int, int]]] = {problem: [] for problem in PROBLEMS}
+
+    def add(self, rows: Rows) -> None:
+        """One bucket of a `Spill`."""
+        digests, group = np.unique(rows["digest"], return_inverse=True)
+        table = np.zeros((len(Role), len(digests)), np.int64)
+        table[rows["role"], group] = rows["count"]
+        due = table[Role.DUE] + table[Role.LATEST] + table[Role.SET_ASIDE]
+        committed = table[Role.DUE] + table[Role.LOOSE] + table[Role.SET_ASIDE]
+        raw = committed + table[Role.PENDING]
+        owed = table[Role.OUTPUT] + table[Role.LETTER]
+        outputs = owed + table[Role.LOOSE_OUTPUT] + table[Role.LOOSE_LETTER]
+        # An earlier value of a key leaves no trace in a compacted raw topic.
+        surplus = np.maximum(owed - raw, 0) * (not self._raw_compacted)
+        missing = np.maximum(due - outputs, 0)
+        in_flight = np.clip(outputs - committed, 0, table[Role.PENDING])
+        is_content = table[Role.SET_ASIDE] == 0
+        self.counts.update(
+            forwarded=int(np.minimum(committed, outputs)[is_content].sum()),
+            in_flight=int(in_flight.sum()),
+            raw_out_of_range=int((np.maximum(committed - outputs, 0) - missing).clip(0).sum()),
+            outputs_out_of_range=int((np.maximum(outputs - raw, 0) - surplus).sum()),
+        )
+        self._list("missing", rows, missing[group], (Role.DUE, Role.LATEST, Role.SET_ASIDE))
+        self._list("doubled", rows, (surplus * (raw > 0))[group], (Role.OUTPUT, Role.LETTER))
+        self._list("unexpected", rows, (surplus * (raw == 0))[group], (Role.OUTPUT, Role.LETTER))
+
+    def note(self, problem: str, places: list[tuple[str, int, int, int]], count: int) -> None:
+        """Each place is a topic, a partition (-1 in a file), an offset, and how many records it stands for."""
+        self.counts[problem] += count
+        self._places[problem] = sorted(self._places[problem] + places)[: self._limit]
+
+    def as_json(self, problem: str) -> dict[str, Any]:
+        return {
+            "count": self.counts[problem],
+            "records": [
+                {
+                    "topic": topic,
+                    "partition": None if partition < 0 else partition,
+                    "offset": offset,
+                    "count": count,
+                }
+                for topic, partition, offset, count in self._places[problem]
+            ],
+        }
+
+    def _list(self, problem: str, rows: Rows, excess: Rows, roles: tuple[Role, ...]) -> None:
+        for role in roles:
+            own = np.flatnonzero((excess > 0) & (rows["role"] == role))
+            first = own[np.lexsort((rows["offset"][own], rows["partition"][own]))[: self._limit]]
+            columns = (
+                rows["partition"][first].tolist(),
+                rows["offset"][first].tolist(),
+                excess[first].tolist(),
+            )
+            places = [(self._topics[role], *place) for place in zip(*columns, strict=True)]
+            self.note(problem, places, int(excess[own].sum()))

@@ -1,0 +1,172 @@
+"""One audit of one route."""
+
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.audit.balance import PROBLEMS, Balance
+from covenant_stream.kafka.audit.books import Books, Role
+from covenant_stream.kafka.audit.horizon import Horizon
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.connection import error_of, is_denial
+from covenant_stream.kafka.letters import topic_letters
+from covenant_stream.kafka.reader import READING, Ranges, TopicReader, whole_topic
+from covenant_stream.kafka.route import Route
+from covenant_stream.stream.dead_letters.files import Batch, file_letters
+from covenant_stream.stream.dead_letters.letter import Letter, Stray
+
+_COMMITTED_SECONDS = 60.0
+
+
+def audit_route(route: Route, group: str, limit: int, allow_duplicates: bool) -> dict[str, Any]:
+    """The report, as JSON."""
+    with (
+        Cluster(route.connection) as cluster,
+        tempfile.TemporaryDirectory(prefix="covenant-audit-") as folder,
+    ):
+        audit = _Audit(cluster, route, group, Path(folder), limit)
+        with closing(audit.books):
+            audit.read()
+        return audit.report(allow_duplicates)
+
+
+class _Audit:
+    def __init__(self, cluster: Cluster, route: Route, group: str, folder: Path, limit: int) -> None:
+        self._cluster, self._route, self._group = cluster, route, group
+        raw, valid = cluster.topic(route.raw), cluster.topic(route.valid)
+        # In this order, while workers run: what is committed has its outputs, and each output its raw record.
+        self._committed = _committed(cluster, group, route.raw, raw.partitions)
+        self._valid = whole_topic(cluster, route.valid)
+        self._dead = whole_topic(cluster, route.dlq_topic) if route.dlq_topic else {}
+        self._letters = self._open_letters()
+        self._raw = whole_topic(cluster, route.raw)
+        offsets = sum(
+            len(each) for ranges in (self._raw, self._valid, self._dead) for each in ranges.values()
+        )
+        self.books = Books(folder, offsets, self._raw, self._committed, valid.compacted)
+        self._dead_name = route.dlq_topic or str(route.dlq)
+        topics = dict.fromkeys(Role, route.raw) | {Role.OUTPUT: route.valid, Role.LETTER: self._dead_name}
+        self._balance = Balance(topics, limit, raw.compacted)
+        self._notes = [
+            *[f"{raw.name} is compacted, so doubled and unexpected records cannot be told"] * raw.compacted,
+            *[f"{valid.name} is compacted, so only the last value of each key is due in it"]
+            * valid.compacted,
+        ]
+
+    def read(self) -> None:
+        cluster, route, books = self._cluster, self._route, self.books
+        for batch in self._letters:
+            self._add_letters(batch)
+        with TopicReader(cluster, route.valid, self._valid) as reader:
+            for records in reader:
+                books.add_outputs(records)
+        forgotten_before_ms = self._letters_expired_before()
+        with TopicReader(cluster, route.raw, self._raw) as reader:
+            for records in reader:
+                books.add_raw(records, forgotten_before_ms)
+        books.add_latest()
+
+    def report(self, allow_duplicates: bool) -> dict[str, Any]:
+        route, balance, counts = self._route, self._balance, self.books.counts
+        raw, valid = self._still_held(route.raw, self._raw), self._still_held(route.valid, self._valid)
+        horizon = Horizon(self.books.rows, raw, valid, self._letters_complete_from())
+        for rows in self.books.rows.buckets(horizon.loosen):
+            balance.add(rows)
+        failing = [problem for problem in PROBLEMS if not (problem == "doubled" and allow_duplicates)]
+        return {
+            "raw": route.raw,
+            "validated": route.valid,
+            "dead_letters": self._dead_name,
+            "group": self._group,
+            "clean": not any(balance.counts[problem] for problem in failing),
+            "records": counts["records"],
+            "forwarded": balance.counts["forwarded"],
+            "blocked": counts["blocked"],
+            "uncommitted": counts["pending"],
+            **{
+                name: balance.counts[name]
+                for name in ("in_flight", "raw_out_of_range", "outputs_out_of_range")
+            },
+            **{problem: balance.as_json(problem) for problem in PROBLEMS},
+            "partitions": [
+                {
+                    "partition": partition,
+                    "from": min(max(held.start, int(horizon.raw[partition])), end),
+                    "to": end,
+                }
+                for partition, held in raw.items()
+                for end in [max(self._committed.get(partition, 0), held.start)]
+            ],
+            "notes": self._notes,
+        }
+
+    def _open_letters(self) -> Iterable[Batch]:
+        route = self._route
+        if route.dlq is None:
+            return topic_letters(self._cluster, route.outputs[-1], self._dead)
+        # Its end is taken with the first batch, which must come before the raw topic's end is.
+        batches = file_letters(route.dlq)
+        return chain([next(batches)], batches)
+
+    def _add_letters(self, batch: Batch) -> None:
+        own = [
+            each
+            for each in batch
+            if isinstance(each, Letter) and each.source and each.source.topic == self._route.raw
+        ]
+        self.books.add_letters(own)
+        # A line that a crash tore is written again in full, but nothing tears a Kafka record.
+        places = [each.position for each in batch if isinstance(each, Stray)]
+        strays = [
+            (self._dead_name, partition, offset, 1) for partition, offset in places if partition is not None
+        ]
+        self._balance.note("unexpected", strays, len(strays))
+
+    def _still_held(self, topic: str, ranges: Ranges) -> Ranges:
+        """Retention goes on while the topics are read."""
+        return {
+            partition: range(self._cluster.bounds(topic, partition)[0], offsets.stop)
+            for partition, offsets in ranges.items()
+        }
+
+    def _lost_letters(self) -> list[int]:
+        """The raw partitions of which dead letters may have been deleted."""
+        trimmed = [partition for partition, offsets in self._dead.items() if offsets.start]
+        return trimmed if len(self._dead) == len(self._raw) or not trimmed else list(self._raw)
+
+    def _letters_complete_from(self) -> dict[int, int]:
+        firsts = self.books.first_lettered
+        return {partition: firsts[partition] for partition in self._lost_letters() if partition in firsts}
+
+    def _letters_expired_before(self) -> int | None:
+        """Where no dead letter is left to show how far back they reach, the topic's retention does."""
+        if all(partition in self.books.first_lettered for partition in self._lost_letters()):
+            return None
+        retention_ms = self._cluster.topic(self._dead_name).retention_ms
+        self._notes.append(
+            f"{self._dead_name} has been emptied: a dead letter deleted before its time is missing"
+        )
+        return None if retention_ms is None else time.time_ns() // 1_000_000 - retention_ms
+
+
+def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dict[int, int]:
+    """Asks without joining the group."""
+    with closing(cluster.connection.open(Consumer, fixed={**READING, "group.id": group})) as consumer:
+        try:
+            asked = [TopicPartition(topic, number) for number in range(partitions)]
+            found = consumer.committed(asked, _COMMITTED_SECONDS)
+        except KafkaException as failure:
+            error = error_of(failure)
+            cause = "grant Describe on it" if is_denial(error) else cluster.connection.scrub(error.str())
+            raise CovenantError(f"cannot read the offsets of group {group}: {cause}") from failure
+    committed = {each.partition: each.offset for each in found if each.offset >= 0}
+    if not committed:
+        raise CovenantError(f"group {group} has committed nothing on topic {topic}: check --group")
+    return committed

@@ -1,0 +1,39 @@
+"""Reads dead letters from a topic, with the key and headers of the records that they stand for."""
+
+from collections.abc import Iterator
+
+from covenant_stream.engine.envelope import Source
+from covenant_stream.engine.verdict import Headers
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.dispatch import HEADER_PREFIX
+from covenant_stream.kafka.reader import Ranges, TopicReader
+from covenant_stream.kafka.records import Records
+from covenant_stream.stream.dead_letters.files import Batch
+from covenant_stream.stream.dead_letters.letter import Letter, Position, read_letter
+
+
+def topic_letters(cluster: Cluster, topic: str, ranges: Ranges) -> Iterator[Batch]:
+    with TopicReader(cluster, topic, ranges) as reader:
+        yield from map(letters_of, reader)
+
+
+def letters_of(records: Records) -> Batch:
+    batch = list(map(read_letter, records.values, map(Position, records.partitions, records.offsets)))
+    for index, letter in enumerate(batch):
+        if isinstance(letter, Letter):
+            headers = records.headers[index] or ()
+            letter.key = records.keys[index]
+            letter.headers = [header for header in headers if not header[0].startswith(HEADER_PREFIX)]
+            letter.source = letter.source or _source_in(headers)
+    return batch
+
+
+def _source_in(headers: Headers) -> Source | None:
+    """The Rust Covenant names the source in headers only."""
+    named = dict(headers)
+    topic, partition, offset = (
+        named.get(f"{HEADER_PREFIX}source.{part}") or b"" for part in ("topic", "partition", "offset")
+    )
+    if topic and partition.isdigit() and offset.isdigit() and len(partition) < 10 and len(offset) < 19:
+        return Source(topic.decode(errors="replace"), int(partition), int(offset), None)
+    return None

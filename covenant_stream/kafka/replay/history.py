@@ -1,0 +1,92 @@
+"""What the raw topic still knows of a dead letter's record: its bytes, and what came after it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from xxhash import xxh3_128_digest
+
+from covenant_stream.contract.hashing import sha256
+from covenant_stream.engine.envelope import Source
+from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.records import Place
+from covenant_stream.stream.dead_letters.letter import Letter
+from covenant_stream.stream.dead_letters.retrial import Candidate
+
+UNVERIFIED = "unverified"
+_WORTH_A_SEEK = 20_000
+"""A gap of this many offsets costs more to read through than a new reader does."""
+
+
+def recover(
+    cluster: Cluster, raw: str, letters: Collection[tuple[Source, Letter]]
+) -> dict[Source, Candidate]:
+    """The original records, where the topic has them and they are what the envelopes describe."""
+    if not letters:
+        return {}
+    held = whole_topic(cluster, raw)
+    wanted = {
+        (source.partition, source.offset): (source, letter)
+        for source, letter in letters
+        if source.offset in held.get(source.partition, ())
+    }
+    found = {}
+    for partition, offsets in _stretches(wanted):
+        with TopicReader(cluster, raw, {partition: offsets}) as reader:
+            for records in reader:
+                for index in range(len(records)):
+                    place = records.place(index)
+                    if place not in wanted or place in records.unreadable_headers:
+                        continue
+                    (source, letter), value = wanted[place], records.values[index]
+                    timestamp = records.timestamps[index]
+                    same = letter.sha256 is None or letter.sha256 == sha256(value or b"").hexdigest()
+                    if same and source.timestamp in (None, timestamp):
+                        headers = records.headers[index] or ()
+                        found[source] = Candidate(letter, value, records.keys[index], headers, timestamp)
+    return found
+
+
+def _stretches(places: Iterable[Place]) -> Iterator[tuple[int, range]]:
+    stretches: list[list[int]] = []
+    for partition, offset in sorted(places):
+        if stretches and stretches[-1][0] == partition and offset - stretches[-1][2] < _WORTH_A_SEEK:
+            stretches[-1][2] = offset
+        else:
+            stretches.append([partition, offset, offset])
+    return ((partition, range(first, last + 1)) for partition, first, last in stretches)
+
+
+class LatestValues:
+    """Where the newest record of each of some keys lies, on a route whose readers keep only the newest."""
+
+    def __init__(self, cluster: Cluster, raw: str, keys: Iterable[bytes]) -> None:
+        self._cluster, self._raw = cluster, raw
+        self._newest: dict[bytes, dict[int, tuple[int, int]]] = {xxh3_128_digest(key): {} for key in keys}
+        self._read: dict[int, int] = defaultdict(int)
+
+    def catch_up(self) -> None:
+        """Call it just before each transaction, to leave a producer as little time as can be to overtake."""
+        ranges = {
+            partition: range(max(held.start, self._read[partition]), held.stop)
+            for partition, held in whole_topic(self._cluster, self._raw).items()
+        }
+        with TopicReader(self._cluster, self._raw, ranges) as reader:
+            for records in reader:
+                for index, key in enumerate(records.keys):
+                    if key is not None and (newest := self._newest.get(xxh3_128_digest(key))) is not None:
+                        newest[records.partitions[index]] = records.offsets[index], records.timestamps[index]
+        self._read.update((partition, offsets.stop) for partition, offsets in ranges.items())
+
+    def objection(self, source: Source, candidate: Candidate) -> tuple[str, str] | None:
+        """A record is safe to send only while the raw topic shows it to be the last of its key."""
+        if candidate.key is None:
+            return None
+        newest = self._newest.get(xxh3_128_digest(candidate.key), {})
+        for partition, (offset, timestamp) in newest.items():
+            # A key moves to another partition when partitions are added.
+            if offset > source.offset if partition == source.partition else timestamp >= candidate.timestamp:
+                return "superseded", "its key has since had a newer value or a tombstone"
+        if newest.get(source.partition, (None,))[0] != source.offset:
+            return UNVERIFIED, "the raw topic no longer shows whether its key has had a newer value"
+        return None

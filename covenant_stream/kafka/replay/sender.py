@@ -1,0 +1,136 @@
+"""Writes records to the raw topic and their entries to the ledger, in one transaction."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from covenant_stream.contract.model import Contract
+from covenant_stream.engine.envelope import Source, utc_stamp
+from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.cluster import Topic
+from covenant_stream.kafka.connection import Connection, error_of, is_denial
+from covenant_stream.kafka.replay.ledger import entry
+from covenant_stream.kafka.writers import _REFUSALS
+from covenant_stream.stream.dead_letters.retrial import Candidate
+
+_WAIT_SECONDS = 30.0
+_TRANSACTION_MS = 20_000
+"""How long a replay that was killed can hold up the gate, which reads only committed records."""
+
+Item = tuple[Source, Candidate]
+
+
+class Sender:
+    """Making one fences any other replay into this ledger, and settles what a crashed one left open."""
+
+    def __init__(self, connection: Connection, raw: Topic, ledger: str, contract: Contract) -> None:
+        self._connection, self._raw, self._ledger, self._contract = connection, raw, ledger, contract
+        defaults = {
+            "message.max.bytes": 100_000_000,
+            "batch.size": max(1, min(1_000_000, (raw.max_bytes or 1_000_000) - 256)),
+            "retry.backoff.ms": 10,
+            "transaction.timeout.ms": _TRANSACTION_MS,
+        }
+        self._producer = connection.open(Producer, defaults, {"transactional.id": ledger})
+        try:
+            self._producer.init_transactions(_WAIT_SECONDS)
+            # The client would otherwise look its topics up only a second into the first transaction.
+            for topic in (raw.name, ledger):
+                self._producer.list_topics(topic, _WAIT_SECONDS)
+        except KafkaException as failure:
+            raise self._failure(error_of(failure)) from failure
+
+    def send(self, items: Sequence[Item], refused: Callable[[Candidate, str], None]) -> list[Source]:
+        """The sources that were sent. One record that the topic refuses does not keep back the others."""
+        if not items:
+            return []
+        error = self._attempt(items)
+        if error is None:
+            return [source for source, _ in items]
+        if len(items) == 1:
+            refused(items[0][1], f"topic {self._raw.name} refuses it: {error.str().removeprefix('Broker: ')}")
+            return []
+        half = len(items) // 2
+        return self.send(items[:half], refused) + self.send(items[half:], refused)
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._producer.abort_transaction(2.0)
+        with suppress(KafkaException):
+            self._producer.close()
+
+    def _attempt(self, items: Sequence[Item]) -> KafkaError | None:
+        """The refusal, if there was one; then nothing was written."""
+        copies: list[tuple[Source, Source]] = []
+        errors: list[KafkaError] = []
+
+        def delivered(source: Source, error: KafkaError | None, message: Message) -> None:
+            if error is not None:
+                errors.append(error)
+            else:
+                place = message.partition() or 0, message.offset() or 0
+                copies.append((source, Source(self._raw.name, *place, message.timestamp()[1])))
+
+        try:
+            self._producer.begin_transaction()
+            for source, candidate in items:
+                self._produce(
+                    self._raw.name,
+                    candidate.value,
+                    candidate.key,
+                    partition=source.partition if source.partition < self._raw.partitions else -1,
+                    on_delivery=partial(delivered, source),
+                    # The client reads 0 as "now"; 1 ms is the nearest that it can write.
+                    timestamp=max(candidate.timestamp or 1, 0),
+                    headers=list(candidate.headers),
+                )
+            self._producer.flush(_WAIT_SECONDS)
+            if len(copies) == len(items):
+                self._commit(copies)
+                return None
+        except KafkaException as failure:
+            errors.append(error_of(failure))
+        return self._give_up(errors)
+
+    def _commit(self, copies: list[tuple[Source, Source]]) -> None:
+        now = utc_stamp(int(time.time()))
+        for source, copy in copies:
+            self._produce(self._ledger, *entry(source, copy, self._contract, now))
+        self._producer.commit_transaction(_WAIT_SECONDS)
+
+    def _produce(self, topic: str, value: bytes | None, key: bytes | None, **more: Any) -> None:
+        while True:
+            try:
+                return self._producer.produce(topic, value, key, **more)
+            except BufferError:
+                if not len(self._producer):
+                    raise KafkaException(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE)) from None
+                self._producer.poll(0.05)
+
+    def _give_up(self, errors: list[KafkaError]) -> KafkaError:
+        try:
+            self._producer.abort_transaction(_WAIT_SECONDS)
+        except KafkaException as failure:
+            cause = error_of(failure)
+            raise self._failure(cause if cause.fatal() or not errors else errors[0]) from failure
+        if refusal := next((error for error in errors if error.code() in _REFUSALS), None):
+            return refusal
+        raise self._failure(errors[0] if errors else KafkaError(KafkaError._TIMED_OUT))
+
+    def _failure(self, error: KafkaError) -> CovenantError:
+        if is_denial(error):
+            return CovenantError(
+                f"not authorized to replay: grant Write on topics {self._raw.name} and {self._ledger}, "
+                f"and on the transactional id {self._ledger}"
+            )
+        fenced = error.code() in (
+            KafkaError._FENCED,
+            KafkaError.PRODUCER_FENCED,
+            KafkaError.INVALID_PRODUCER_EPOCH,
+        )
+        cause = "another replay has taken over" if fenced else self._connection.scrub(error.str())
+        return CovenantError(f"the replay stopped: {cause}. Running it again sends nothing twice")
