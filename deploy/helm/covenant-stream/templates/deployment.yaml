@@ -1,0 +1,94 @@
+{{- $name := include "covenant.name" . -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "covenant.metadata" (list . "" nil) | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  # No surge: an extra worker would split the partitions, and with them the uniqueness window.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      {{- include "covenant.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "covenant.selector" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        # A changed config restarts the workers. A changed contract does not: they reload it.
+        checksum/config: {{ include "covenant.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      automountServiceAccountToken: false
+      # Service links would add COVENANT_* variables, which the worker reads as settings.
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $key := list "serviceAccountName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: worker
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [worker, --config, /etc/covenant/covenant-worker.yaml]
+          env:
+            - {name: COVENANT_HTTP, value: "0.0.0.0:9464"}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.credentials.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            # No subPath: Kubernetes would never update the contracts.
+            - {name: settings, mountPath: /etc/covenant, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.credentials.fileSecret }}
+            - {name: secrets, mountPath: /etc/covenant-secrets, readOnly: true}
+            {{- end }}
+      volumes:
+        # One folder, so that the config names a contract by its file name.
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: {{ $name }}-config}
+              - configMap: {name: {{ .Values.contractsConfigMap | default (printf "%s-contracts" $name) | quote }}}
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
+        {{- with .Values.credentials.fileSecret }}
+        - name: secrets
+          secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
+        {{- end }}

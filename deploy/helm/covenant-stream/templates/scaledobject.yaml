@@ -1,0 +1,29 @@
+{{- if .Values.autoscaling.enabled }}
+{{- $scaling := .Values.autoscaling }}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "covenant.metadata" (list . "" nil) | nindent 2 }}
+spec:
+  scaleTargetRef:
+    name: {{ include "covenant.name" . }}
+  minReplicaCount: {{ $scaling.minReplicas }}
+  maxReplicaCount: {{ $scaling.maxReplicas }}
+  triggers:
+    {{- range $number, $own := .Values.config.routes }}
+    {{- $route := mergeOverwrite (deepCopy $.Values.config) $own }}
+    {{- if not $route.group }}
+    {{- fail (printf "config.routes[%d] needs a group for autoscaling. To keep its offsets, name the one in use: covenant-gate.<contract id>.<from>" $number) }}
+    {{- end }}
+    - type: kafka
+      metadata:
+        bootstrapServers: {{ join "," $route.brokers | quote }}
+        consumerGroup: {{ $route.group | quote }}
+        topic: {{ $route.from | quote }}
+        lagThreshold: {{ $scaling.lagPerReplica | int64 | quote }}
+        offsetResetPolicy: earliest
+      {{- with $scaling.triggerAuthentication }}
+      authenticationRef: {name: {{ quote . }}}
+      {{- end }}
+    {{- end }}
+{{- end }}

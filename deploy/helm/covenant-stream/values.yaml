@@ -1,0 +1,83 @@
+image:
+  repository: covenant-stream
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One worker checks a unique key against the whole topic. Read "Scaling" in docs/operating.md before adding more.
+replicas: 1
+
+# The worker's config file; see docs/deploying.md. `brokers` and `routes` are required.
+config:
+  brokers: ""
+  delivery: exactly-once
+  log_format: json
+  routes: []
+
+# Contracts by file name, such as --set-file 'contracts.orders\.yaml=contracts/orders.yaml'.
+contracts: {}
+# Or the name of your own ConfigMap of contract files.
+contractsConfigMap: ""
+
+credentials:
+  # A Secret whose keys become variables, such as COVENANT_X_SASL_PASSWORD.
+  envSecret: ""
+  # A Secret whose keys become files in /etc/covenant-secrets.
+  fileSecret: ""
+
+# For one route with a full uniqueness window of the default size; see "Sizing" in docs/operating.md.
+resources:
+  requests: {cpu: 250m, memory: 512Mi}
+  limits: {memory: 768Mi}
+
+# The worker gives up its drain after 25 seconds.
+terminationGracePeriodSeconds: 35
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+serviceAccountName: ""
+env: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # More Prometheus rule files by name, such as --set-file prometheusRule.extraFiles.mine=rules.yaml.
+  extraFiles: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# Scaling on lag. It needs KEDA, and a `group` on every route.
+autoscaling:
+  enabled: false
+  minReplicas: 1
+  maxReplicas: 4
+  lagPerReplica: 100000
+  # A KEDA TriggerAuthentication, for brokers with TLS or SASL.
+  triggerAuthentication: ""

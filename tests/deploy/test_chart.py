@@ -1,0 +1,162 @@
+import json
+
+import pytest
+import yaml
+
+from covenant_stream.kafka.worker import DRAIN_SECONDS
+from tests.support.containers import (
+    CHART,
+    EVERY_INTERFACE,
+    ORDERS_RELEASE,
+    Container,
+    Host,
+    assert_locked_down,
+    assert_valid,
+    feed_and_stop,
+    helm,
+    on_test_broker,
+    render_chart,
+)
+
+DEPLOYMENT = "Deployment/gate-covenant"
+OPERATOR_KINDS = {"ServiceMonitor", "PrometheusRule", "ScaledObject"}
+OPTIONAL = ("serviceMonitor", "prometheusRule", "grafanaDashboard", "autoscaling")
+EVERYTHING = (
+    *ORDERS_RELEASE,
+    *(f"--set={part}.enabled=true" for part in OPTIONAL),
+    "--set=credentials.envSecret=kafka-env,credentials.fileSecret=kafka-files,serviceAccountName=gate",
+    "--set=env[0].name=TZ,env[0].value=UTC,podLabels.team=data,podAnnotations.note=x,nodeSelector.pool=data",
+    "--set=tolerations[0].operator=Exists,imagePullSecrets[0].name=pull,serviceMonitor.labels.release=watch",
+    "--set=autoscaling.triggerAuthentication=kafka-login",
+)
+
+
+def pod_of(objects):
+    return objects[DEPLOYMENT]["spec"]["template"]
+
+
+@pytest.mark.parametrize("values", [ORDERS_RELEASE, EVERYTHING], ids=["plain", "everything"])
+def test_it_lints_and_renders_valid_objects(values):
+    linted = helm("lint", "--strict", CHART, *values)
+    assert linted.returncode == 0, linted.stdout
+    objects = render_chart(*values)
+    kinds = {each["kind"] for each in objects.values()}
+    assert kinds - OPERATOR_KINDS == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service"}
+    assert kinds & OPERATOR_KINDS == (OPERATOR_KINDS if values is EVERYTHING else set())
+    for each in objects.values():
+        if each["kind"] not in OPERATOR_KINDS:
+            assert_valid(each)
+
+
+def test_the_pod_is_locked_down_reachable_and_has_time_to_drain():
+    pod = pod_of(render_chart(*ORDERS_RELEASE))["spec"]
+    assert_locked_down(pod)
+    assert pod["terminationGracePeriodSeconds"] > DRAIN_SECONDS
+    (worker,) = pod["containers"]
+    assert Container.of_pod(worker).env["COVENANT_HTTP"] == EVERY_INTERFACE
+    assert worker["ports"] == [{"name": "metrics", "containerPort": 9464}]
+
+
+def test_selectors_find_their_objects():
+    objects = render_chart(*EVERYTHING)
+    service, monitor = objects["Service/gate-covenant"], objects["ServiceMonitor/gate-covenant"]["spec"]
+    budget = objects["PodDisruptionBudget/gate-covenant"]["spec"]
+    for selector in (service["spec"]["selector"], budget["selector"]["matchLabels"]):
+        assert selector.items() <= pod_of(objects)["metadata"]["labels"].items()
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    job = service["metadata"]["labels"][monitor["jobLabel"]]
+    assert f'up{{job="{job}"}}' in (CHART / "rules/worker.yaml").read_text()
+
+
+def test_rules_and_dashboard_arrive_unchanged(tmp_path):
+    own = {"name": "own", "rules": [{"alert": "Own", "expr": "up", "annotations": {"a": "{{ $value }}"}}]}
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump({"groups": [own]}))
+    objects = render_chart(*EVERYTHING, f"--set-file=prometheusRule.extraFiles.own={tmp_path}/own.yaml")
+    shipped = yaml.safe_load((CHART / "rules/worker.yaml").read_text())["groups"]
+    assert objects["PrometheusRule/gate-covenant"]["spec"]["groups"] == [*shipped, own]
+    ((name, text),) = objects["ConfigMap/gate-covenant-dashboard"]["data"].items()
+    assert json.loads(text) == json.loads((CHART / "dashboards" / name).read_text())
+
+
+def test_scaling_follows_each_route_and_owns_the_replica_count():
+    objects = render_chart(*EVERYTHING, '--set-json=config.brokers=["a:1","b:2"]')
+    assert "replicas" not in objects[DEPLOYMENT]["spec"]
+    (trigger,) = objects["ScaledObject/gate-covenant"]["spec"]["triggers"]
+    assert trigger["authenticationRef"] == {"name": "kafka-login"}
+    assert trigger["metadata"] == {
+        "bootstrapServers": "a:1,b:2",
+        "consumerGroup": "covenant-gate.orders.orders.raw",
+        "topic": "orders.raw",
+        "lagThreshold": "100000",
+        "offsetResetPolicy": "earliest",
+    }
+
+
+def test_a_new_config_restarts_the_pods_and_a_new_contract_does_not(tmp_path):
+    text = "\ufeff  # {{ .Values }} é <b>\r\nid: x\t\r\n\r\n"
+    (tmp_path / "new.yaml").write_bytes(text.encode())
+    before = pod_of(render_chart(*ORDERS_RELEASE))
+    after = render_chart(*ORDERS_RELEASE, rf"--set-file=contracts.orders\.yaml={tmp_path}/new.yaml")
+    assert after["ConfigMap/gate-covenant-contracts"]["data"] == {"orders.yaml": text}
+    assert pod_of(after) == before
+    assert pod_of(render_chart(*ORDERS_RELEASE, "--set=config.delivery=at-least-once")) != before
+
+
+def test_contracts_can_come_from_another_config_map():
+    objects = render_chart(*ORDERS_RELEASE[:2], "--set=contractsConfigMap=ours")
+    assert "ConfigMap/gate-covenant-contracts" not in objects
+    assert {"configMap": {"name": "ours"}} in pod_of(objects)["spec"]["volumes"][0]["projected"]["sources"]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ((), "config.routes is empty"),
+        (ORDERS_RELEASE[:2], 'the contract "orders.yaml" is not in contracts'),
+        ((*ORDERS_RELEASE, "--set=config.brokers="), "config.brokers is empty"),
+        ((*ORDERS_RELEASE, "--set=contractsConfigMap=ours"), "not both"),
+        ((*ORDERS_RELEASE, "--set=contracts.other.yaml=x"), "put a backslash before the dot"),
+        ((*ORDERS_RELEASE, "--set=replicaCount=2"), "replicaCount"),
+        ((*ORDERS_RELEASE, f"--set=terminationGracePeriodSeconds={DRAIN_SECONDS:.0f}"), "terminationGrace"),
+        ((*EVERYTHING, "--set=config.routes[0].group="), "needs a group for autoscaling"),
+        ((*EVERYTHING, "--set=prometheusRule.extraFiles.own=rules.yaml"), "is not a Prometheus rule file"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, words):
+    done = helm("template", "gate", CHART, *values)
+    assert done.returncode != 0
+    assert words in done.stderr
+
+
+def test_the_rendered_worker_runs_with_settings_from_both_secrets(kafka, tmp_path):
+    objects = render_chart(
+        *ORDERS_RELEASE,
+        "--set=credentials.envSecret=kafka-env,credentials.fileSecret=kafka-files",
+        r"--set=config.kafka.client\.id\.file=/etc/covenant-secrets/client",
+        "--set-json=" + json.dumps({"config": {"commit_interval_ms": "${INTERVAL}"}}),
+    )
+    secrets = {"kafka-env": {"INTERVAL": "50"}, "kafka-files": {"client": "from-the-secret\n"}}
+    pod = pod_of(objects)["spec"]
+    (spec,) = pod["containers"]
+    with Host(tmp_path, on_test_broker(kafka, "kafka:9092")) as host:
+        folders = {
+            each["name"]: host.mount(each["mountPath"]) for each in spec["volumeMounts"] if "readOnly" in each
+        }
+        for volume in pod["volumes"]:
+            files = dict(secrets[volume["secret"]["secretName"]]) if "secret" in volume else {}
+            for source in volume.get("projected", {}).get("sources", []):
+                files |= objects[f"ConfigMap/{source['configMap']['name']}"]["data"]
+            for name, text in files.items():
+                (folders[volume["name"]] / name).write_text(host.local(text))
+        container = Container.of_pod(spec)
+        container.env.update(secrets[spec["envFrom"][0]["secretRef"]["name"]])
+        worker = host.start(container).wait_ready()
+
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert worker.get(spec[probe]["httpGet"]["path"])[0] == 200
+        group = host.local(yaml.safe_load(ORDERS_RELEASE[1].read_text())["config"]["routes"][0]["group"])
+        (member,) = kafka.admin.describe_consumer_groups([group])[group].result(60).members
+        assert member.client_id == "from-the-secret"
+        feed_and_stop(host, kafka, worker)
+        assert json.loads(worker.log.splitlines()[0])
