@@ -1,23 +1,25 @@
 """A running gate's contract file, and whether a new text in it may go live."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract
 from covenant_stream.errors import CovenantError
 from covenant_stream.stream.reload import FileWatch
 
 
 class ContractFile:
-    def __init__(self, path: Path, allow_unenforced: bool, require_version_bump: bool = False) -> None:
-        self._path, self._allow_unenforced = path, allow_unenforced
+    def __init__(
+        self, path: Path, parse: Callable[[str, str], Contract], require_version_bump: bool = False
+    ) -> None:
+        self._path, self._parse = path, parse
         self._require_version_bump = require_version_bump
         self._watch = FileWatch(path)
         self._once_live: set[str] = set()
 
     def read(self) -> Contract:
-        return parse_contract(self._watch.text, str(self._path), allow_unenforced=self._allow_unenforced)
+        return self._parse(self._watch.text, str(self._path))
 
     def successor(self, live: Contract, force: bool) -> Contract | None:
         """None if the file has not changed. Raises `CovenantError` for one that must not go live."""

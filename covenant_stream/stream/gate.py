@@ -3,9 +3,11 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import cast
 
+from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract, Model, UniqueWindow
 from covenant_stream.engine.envelope import EnvelopeWriter
 from covenant_stream.engine.judge import Judge
@@ -52,8 +54,11 @@ class Gate:
         self._observers = list(observers)
         self._open_window = open_window
         self._decoders = Decoders(options)
-        self._file = ContractFile(options.contract, options.allow_unenforced, options.require_version_bump)
-        self._shadow = Shadow(options.shadow, options, self._decoders) if options.shadow else None
+        parse = partial(parse_contract, allow_unenforced=options.allow_unenforced)
+        self._file = ContractFile(options.contract, parse, options.require_version_bump)
+        self._shadow = (
+            Shadow(ContractFile(options.shadow, parse), options, self._decoders) if options.shadow else None
+        )
         self._breaker = Breaker.of(options, self._observers)
         self._pending: list[Tally] = []
         self._eviction_logged = False
@@ -124,8 +129,8 @@ class Gate:
             if self.window.evicted_early and not self._eviction_logged:
                 self._eviction_logged = True
                 log.warning(
-                    "the uniqueness window of %s is full, so its oldest keys are dropped early and a repeat of "
-                    "one would pass: raise policy.unique_window.max_keys or shorten its duration",
+                    "the uniqueness window of %s is full, so its oldest keys are dropped early and a "
+                    "repeat of one would pass: raise policy.unique_window.max_keys or shorten its duration",
                     self.contract.id,
                 )
         pending, self._pending = self._pending, []

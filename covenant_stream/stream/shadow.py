@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
@@ -20,9 +19,9 @@ log = logging.getLogger(__name__)
 class Shadow:
     """It has no uniqueness window. Of a key that both contracts have, it takes the live one's findings."""
 
-    def __init__(self, path: Path, options: GateOptions, decoders: Decoders) -> None:
+    def __init__(self, file: ContractFile, options: GateOptions, decoders: Decoders) -> None:
         self._options, self._decoders = options, decoders
-        self._file = ContractFile(path, options.allow_unenforced)
+        self._file = file
         self._load(self._file.read())
 
     @property

@@ -147,9 +147,7 @@ def _show_trail(entries: "list[Entry]", settings: dict[str, Any]) -> int:
         topic = entries[0].get("topic") if entries else None
         place = f"{topic} partition {partition}, offset {offset}" if topic else f"row {offset}"
         parts.append(history_text.lines(history_text.verdict(place, found)))
-        days = days or {
-            each.entry.get(key, each.entry["ts"])[:10] for each in found for key in ("since", "ts")
-        }
+        days = days or {each.entry[key][:10] for each in found for key in each.entry.keys() & {"since", "ts"}}
     shown = [entry for entry in entries if days is None or entry["ts"][:10] in days]
     if settings["output_format"] == "json":
         click.echo(orjson.dumps(report | {"entries": shown}, option=orjson.OPT_INDENT_2))
