@@ -56,6 +56,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: contracts, mountPath: /contracts, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       containers:
         # Put your own producer here.
         - name: producer
@@ -68,3 +69,5 @@ spec:
       volumes:
         - name: contracts
           configMap: {name: covenant-contracts}
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
