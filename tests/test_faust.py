@@ -10,7 +10,7 @@ APP = """
 import faust
 from covenant_stream.faust import add_gate
 
-app = faust.App({topics.group!r}, broker="kafka://{topics.brokers}", web_enabled=False, **{settings!r})
+app = faust.App({topics.group!r}, broker="kafka://{topics.brokers}", web_bind="127.0.0.1", **{settings!r})
 add_gate(
     app, "contract.yaml", from_topic={topics.raw!r}, to_topic={topics.valid!r}, dlq_topic={topics.dead!r},
     **{options!r},
@@ -32,7 +32,7 @@ def start_app(start_worker, tmp_path):
         (tmp_path / "contract.yaml").write_text(contract)
         source = APP.format(topics=topics, settings=QUICK | (settings or {}), options=options)
         (tmp_path / "app.py").write_text(f"import os; os.chdir({str(tmp_path)!r})\n{source}")
-        return start_worker("worker", "-l", "info", command=(sys.executable, tmp_path / "app.py"))
+        return start_worker("worker", "--without-web", "-l", "info", command=(sys.executable, tmp_path / "app.py"))
 
     return start
 
