@@ -56,6 +56,8 @@ class SourceCheck:
         from covenant_stream.batch.columns.schema import column_violations
 
         report = self.report
+        if not report.notes and self.judge.model.fields.keys().isdisjoint(table.batch.schema.names):
+            report.notes.append("none of its columns is a field of the contract")
         blocks = report.contract.policy.on_violation == BLOCK
         faulty = column_violations(table.batch, self.judge.model.root, table.is_text, blocks)
         report.add(None, [faulty[name] for name in faulty if name not in self._reported_columns])

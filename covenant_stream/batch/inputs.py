@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-from covenant_stream.batch.readers.json_text import read_json, read_ndjson
+from covenant_stream.batch.readers.json_text import has_json_lines, read_json, read_ndjson
 from covenant_stream.batch.readers.objects import is_frame, read_objects
 from covenant_stream.batch.readers.streams import Blocks, as_utf8, blocks_of, decompressed
 from covenant_stream.batch.source import FORMATS, Chunk, ReadOptions, Source, UnreadableError
@@ -37,6 +37,7 @@ _UNSUPPORTED = {
     b"\xfd7zXZ\0": "xz-compressed; pass it through `xz -dc`",
     b"Obj\x01": "an Avro file; convert it to Parquet or NDJSON",
 }
+_SHORTEST_HEADER = 4
 _COMPRESSED = re.compile(r"\.(?:gz|gzip|zst|zstd)$")
 
 
@@ -55,7 +56,7 @@ def expand(names: Iterable[str], options: ReadOptions) -> list[str]:
         if not files:
             raise CovenantError(f"{shown_name(name)}: it holds no files ending in {', '.join(_SUFFIXES)}")
         found += files
-    return list(dict.fromkeys(found))
+    return list({os.path.realpath(name): name for name in found}.values())
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -137,7 +138,7 @@ def _file_chunks(source: Source, file: IO[bytes], stack: ExitStack) -> Iterator[
     for start, what in _UNSUPPORTED.items():
         if blocks.head.startswith(start):
             raise UnreadableError(f"it is {what}")
-    if not stored.head and _COMPRESSED.search(source.name.lower()):
+    if len(stored.head) < _SHORTEST_HEADER and _COMPRESSED.search(source.name.lower()):
         raise UnreadableError("it is truncated: even an empty compressed file has a header")
     magic = _MAGIC.match(blocks.head)
     data_format = source.options.data_format or (magic and magic.lastgroup) or _format_by_name(source.name)
@@ -175,5 +176,4 @@ def _text_chunks(source: Source, text: Blocks, data_format: str | None) -> Itera
 def _format_by_content(head: bytes) -> str:
     if re.match(rb"\s*(?:\{|\[\s*[{\]])", head):
         return "json"
-    # A stream of JSON lines may well start with a bad one.
-    return "ndjson" if not head.strip() or re.search(rb'(?m)^\{\s*"', head[:4096]) else "csv"
+    return "ndjson" if not head.strip() or has_json_lines(head) else "csv"

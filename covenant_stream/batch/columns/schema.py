@@ -48,10 +48,14 @@ def column_violations(
 ) -> dict[str, Violation]:
     """By column name. `written` says that the cells are CSV text, which may be of any type."""
     names, found = batch.schema.names, {}
+    # A CSV file with no header has values where its names should be.
+    conceals = written and root.fields.keys().isdisjoint(names) and root.holds_sensitive()
     for name, field in root.fields.items():
         if name not in names and field.required:
             rule, message = "schema_missing_field", f"required column {as_json(name)} is missing"
-            message += _lookalike(name, [other for other in names if other not in root.fields])
+            message += (
+                "" if conceals else _lookalike(name, [each for each in names if each not in root.fields])
+            )
         elif name in names and not written and not _is_usable(batch.column(name), field):
             held = shortened(str(batch.column(name).type))
             rule, message = (
@@ -65,8 +69,9 @@ def column_violations(
     undeclared = Violation("", "unexpected_field", "", None, UNDECLARED, blocks)
     for name in names:
         if root.strict and name not in root.fields:
-            message = f"column {quoted(name)} is not declared in the contract (strict model)"
-            found[name] = replace(undeclared, field=shortened(name), message=message)
+            shown = "*" if conceals else shortened(name)
+            message = f"column {as_json(shown)} is not declared in the contract (strict model)"
+            found[name] = replace(undeclared, field=shown, message=message)
     return found
 
 

@@ -10,7 +10,7 @@ from covenant_stream.batch.readers.csv_layout import Layout, find_layout
 from covenant_stream.batch.readers.decimal_mark import DecimalMark
 from covenant_stream.batch.readers.streams import Blocks
 from covenant_stream.batch.source import Source, Table, UnreadableError
-from covenant_stream.contract.wording import counted, quoted
+from covenant_stream.contract.wording import counted
 from covenant_stream.engine.payloads import MAX_RECORD_BYTES
 
 _CHUNK_BYTES = 2 * 1024 * 1024
@@ -75,8 +75,10 @@ class _Reader:
         names = [cell or f"column_{number}" for number, cell in enumerate(cells, 1)]
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
+            # By position: in a file with no header these cells are data, which may be sensitive.
+            places = " and ".join(str(number) for number, other in enumerate(names, 1) if other == name)
             raise UnreadableError(
-                f"the header names {count} columns {quoted(name)}; if that row is no header, use --skip-rows"
+                f"columns {places} have one name; if that row is no header, use --skip-rows"
             )
         return names
 

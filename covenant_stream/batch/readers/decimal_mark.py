@@ -20,9 +20,9 @@ _ADVICE = "say which it is with --decimal-comma or --decimal-point"
 class DecimalMark:
     def __init__(self, source: Source, comma_delimited: bool) -> None:
         self._notes = source.notes
-        stated = source.options.decimal_comma
-        self._is_comma = False if stated is None and comma_delimited else stated
+        self._is_comma = source.options.decimal_comma
         self._is_settled = self._is_comma is not None
+        self._comma_delimited = comma_delimited
 
     def numeric_among(self, batch: pa.RecordBatch, names: Iterable[str]) -> list[str]:
         """The columns whose cells are all numbers, by one mark or the other."""
@@ -35,13 +35,28 @@ class DecimalMark:
         """The batch with the numbers in these columns written as in JSON."""
         columns = {name: batch.column(name) for name in numeric if name in batch.schema.names}
         if not self._is_settled:
-            self._observe(columns)
+            (self._hint if self._comma_delimited else self._observe)(columns)
         if self._is_comma:
             for name, cells in columns.items():
                 rewritten = pc.replace_substring(pc.replace_substring_regex(cells, _GROUP_MARK, ""), ",", ".")
                 chosen = pc.if_else(pc.match_substring_regex(cells, _COMMA_NUMBER), rewritten, cells)
                 batch = batch.set_column(batch.schema.get_field_index(name), name, chosen)
         return batch
+
+    def _hint(self, columns: dict[str, pa.Array]) -> None:
+        """Where commas separate cells, one in a number is more likely a fault than a convention."""
+        for name, cells in columns.items():
+            # A look at the bytes first, as nearly no file has any.
+            if (
+                len(cells)
+                and b"," in cells.buffers()[2].to_pybytes()
+                and _evidence({name: cells}, _WITH_COMMA)[1]
+            ):
+                self._notes.append(
+                    f"column {quoted(name)} has commas in numbers; if they mark decimals, use --decimal-comma"
+                )
+                self._is_settled = True
+                return
 
     def _observe(self, columns: dict[str, pa.Array]) -> None:
         comma, maybe_comma = _evidence(columns, _WITH_COMMA)

@@ -20,14 +20,23 @@ def read_iceberg(source: Source) -> Iterator[Table]:
             raise UnreadableError(f"it has no snapshot {wanted}; its newest are: {newest or 'none'}")
         source.snapshot_id = snapshot.snapshot_id if snapshot else None
         # The loaded metadata never changes. With no id, the scan has today's schema and not the snapshot's.
-        reader = table.scan(snapshot_id=wanted).to_arrow_batch_reader()
-        yield from tables(reader.schema, reader)
+        scan = table.scan(snapshot_id=wanted)
+        yield from tables(scan.projection().as_arrow(), _batches(scan))
     except UnreadableError:
         raise
     # pyiceberg's errors, and those of its catalogs and file systems, have no common base.
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         raise UnreadableError(f"cannot read it as an Iceberg table: {reason}") from error
+
+
+def _batches(scan: Any) -> Iterator[Any]:
+    """File by file: given them all, pyiceberg reads ahead without limit."""
+    from pyiceberg.io.pyarrow import ArrowScan
+
+    reader = ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
+    for task in scan.plan_files():
+        yield from reader.to_record_batches([task])
 
 
 def _load(name: str, catalog: str | None) -> Any:

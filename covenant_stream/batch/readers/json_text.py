@@ -42,15 +42,20 @@ def _is_cut_short(line: bytes) -> bool:
     return line.startswith(b"{") and _value_end(line, 0) is None
 
 
+def has_json_lines(head: bytes) -> bool:
+    """They may well start with a bad one."""
+    return bool(re.search(rb'(?m)^\{ *"', head[:4096]))
+
+
 def read_json(source: Source, text: Blocks) -> Iterator[Chunk]:
     start = text.head.lstrip()
     if start.startswith(b"["):
         return _values(text, "start")
-    if not start.startswith(b"{"):
+    if not start.startswith(b"{") and not has_json_lines(start):
         found = "it does not start with [ or {" if start else "it is empty"
         raise UnreadableError(f"not JSON records: {found}")
     indented = start.partition(b"\n")[0].rstrip().endswith((b"{", b"[", b","))
-    return _values(text, "sequence") if indented else read_ndjson(source, text)
+    return _values(text, "sequence") if indented and start.startswith(b"{") else read_ndjson(source, text)
 
 
 def _values(text: Blocks, state: str) -> Iterator[bytes]:

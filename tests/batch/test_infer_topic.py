@@ -1,0 +1,38 @@
+import json
+
+import pytest
+
+from tests.support.cli import covenant
+
+pytestmark = pytest.mark.kafka
+
+
+def infer(kafka, topic, *flags):
+    done = covenant("infer", "--brokers", kafka.address, "--topic", topic, "--format", "json", *flags)
+    assert done.returncode == 0, done.err
+    result = json.loads(done.out)
+    return result, result["contract"]["models"][topic]["fields"]
+
+
+def test_a_draft_comes_from_the_most_recent_records_and_commits_nothing(kafka):
+    topic = kafka.topic(2)
+    values = [*(json.dumps({"n": number}) for number in range(100)), None, "not json"]
+    kafka.produce(topic, [{"value": value, "partition": at % 2} for at, value in enumerate(values)])
+    result, fields = infer(kafka, topic, "--sample", 12)
+    assert (result["sampled"], result["truncated"]) == (10, True)
+    assert fields == {"n": {"type": "integer", "required": True, "min": 90, "max": 99}}
+    groups = kafka.admin.list_consumer_groups().result(60).valid
+    assert "covenant-reader" not in [group.group_id for group in groups]
+
+
+def test_a_draft_of_change_events_describes_their_rows(kafka):
+    topic = kafka.topic()
+    source = {"connector": "postgresql", "table": "orders"}
+    events = [
+        {"op": "c", "before": None, "after": {"id": 1}, "source": source},
+        {"op": "d", "before": {"id": 7}, "after": None, "source": source},
+    ]
+    kafka.produce(topic, [*map(json.dumps, events), None])
+    result, fields = infer(kafka, topic, "--envelope", "debezium")
+    assert (result["sampled"], result["truncated"]) == (1, False)
+    assert fields == {"id": {"type": "integer", "required": True, "min": 1, "max": 1}}
