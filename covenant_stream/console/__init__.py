@@ -1,1 +1,1 @@
-"""The read-only web page over a running gate."""
+"""The read-only web page over running gates. `server.Console` starts it in the background."""

@@ -47,7 +47,7 @@ class Balance:
         self._list("unexpected", rows, (surplus * (raw == 0))[group], (Role.OUTPUT, Role.LETTER))
 
     def note(self, problem: str, places: list[tuple[str, int, int, int]], count: int) -> None:
-        """Each place is a topic, a partition (-1 in a file), an offset, and how many records it stands for."""
+        """A place is a topic, a partition (-1 in a file), an offset, and how many records are alike."""
         self.counts[problem] += count
         self._places[problem] = sorted(self._places[problem] + places)[: self._limit]
 

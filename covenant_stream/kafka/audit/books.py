@@ -125,8 +125,8 @@ class Books:
     def add_latest(self) -> None:
         """Compaction keeps the last value of each key, so that one is due after all."""
         for rows in self._keys.buckets() if self._keys else ():
-            rows = rows[rows["content"] != 0]
-            self.rows.add(make_rows(rows["content"], rows["partition"], rows["offset"], Role.LATEST))
+            due = rows[rows["content"] != 0]
+            self.rows.add(make_rows(due["content"], due["partition"], due["offset"], Role.LATEST))
 
     def _add_set_aside(self, records: Records, marks: Rows, pending: Rows) -> None:
         entries = []

@@ -65,8 +65,8 @@ def _first_matches(spill: Spill) -> tuple[Firsts, Firsts]:
 
 def _only_once(rows: Rows) -> Rows:
     _, firsts, counts = np.unique(rows["digest"], return_index=True, return_counts=True)
-    alone: Rows = rows[firsts[counts == 1]]
-    return alone[alone["count"] == 1]
+    alone: Rows = rows[firsts[(counts == 1) & (rows["count"][firsts] == 1)]]
+    return alone
 
 
 def _note_firsts(firsts: Firsts, own: Rows, other: Rows) -> None:

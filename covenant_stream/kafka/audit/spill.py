@@ -17,7 +17,7 @@ ROW = np.dtype(
         ("role", "u1"),
     ]
 )
-"""`content` is for a row that is filed under its key's digest. `count` is how many equal rows it stands for."""
+"""`content` is for a row filed under its key's digest. `count` is how many equal rows it stands for."""
 Rows = NDArray[Any]
 
 ROWS_IN_MEMORY = 200_000

@@ -1,0 +1,50 @@
+"""`covenant audit`: every raw record is accounted for."""
+
+from typing import Any
+
+import click
+import orjson
+
+from covenant_stream.cli.flags import FILE, format_flag, setting
+from covenant_stream.cli.gate_flags import gate_flags
+from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.tuning import tune_for_throughput
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  covenant audit -c orders.yaml --brokers localhost:9092 \\
+      --from orders.raw --to orders --dlq-topic orders.dlq
+  covenant audit --config worker.yaml --allow-duplicates --format json
+"""
+)
+@click.option("--allow-duplicates", is_flag=True, help="Tolerate the repeats of at-least-once delivery.")
+@click.option(
+    "--limit", type=click.IntRange(0), default=20, show_default=True, help="How many to list of each problem."
+)
+@format_flag("human", "json")
+@gate_flags
+@worker_flags
+@setting("--dlq", type=FILE, help="The file that the worker appends dead letters to.")
+def command(**settings: Any) -> int:
+    """Reconcile a route's raw, validated and dead-letter topics.
+
+    Takes the worker's flags, only reads, and works while workers run. Exits 1 if a committed record is
+    missing or doubled, or an output has no raw record.
+    """
+    from covenant_stream.cli.letter_text import audit_text
+    from covenant_stream.cli.route_choice import chosen_routes
+    from covenant_stream.contract.loading import load_contract
+    from covenant_stream.kafka.audit.run import audit_route
+
+    tune_for_throughput()
+    reports = []
+    for route in chosen_routes(settings):
+        group = route.group_for(load_contract(route.gate.contract, allow_unenforced=True).id)
+        reports.append(audit_route(route, group, settings["limit"], settings["allow_duplicates"]))
+        if settings["output_format"] == "human":
+            click.echo("\n".join(audit_text(reports[-1])))
+    if settings["output_format"] == "json":
+        click.echo(orjson.dumps(reports, option=orjson.OPT_INDENT_2))
+    return int(not all(report["clean"] for report in reports))

@@ -1,0 +1,101 @@
+"""`covenant console`: a page over running gates."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covenant_stream.cli.flags import FILE, Address, setting
+from covenant_stream.cli.kafka_flags import cluster_flags
+
+if TYPE_CHECKING:
+    from covenant_stream.console.options import ConsoleOptions
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  covenant console -c orders.yaml --dlq dead.ndjson --stats stats.json
+  covenant console -c orders.yaml --brokers localhost:9092 --dlq-topic orders.dlq \\
+      --metrics http://127.0.0.1:9464/metrics
+  covenant console --config worker.yaml --consumers consumers/
+"""
+)
+@setting("-c", "--contract", type=FILE, multiple=True, help="A contract to show and to mask by. Repeatable.")
+@click.option(
+    "--consumers", metavar="PATH", multiple=True, help="A manifest, or a folder of them. Repeatable."
+)
+@setting("--dlq", type=FILE, multiple=True, help="A gate's dead-letter file. Repeatable.")
+@setting("--stats", type=FILE, multiple=True, help="A gate's stats file. Repeatable.")
+@cluster_flags
+@setting("--dlq-topic", metavar="TOPIC", multiple=True, help="A dead-letter topic. Repeatable.")
+@setting("--metrics", metavar="URL", multiple=True, help="A worker's metrics. Repeat it for each worker.")
+@setting("--config", type=FILE, help="A worker's config file: shows all of its routes.")
+@click.option(
+    "--http",
+    type=Address(),
+    default="127.0.0.1:9465",
+    show_default=True,
+    help="A loopback address for the page.",
+)
+def command(**settings: Any) -> None:
+    """Serve a read-only page of contracts, traffic and dead letters.
+
+    It reads a pipe gate's files, or a worker's dead-letter topic and metrics, until it is interrupted.
+    """
+    from covenant_stream.console.server import Console
+    from covenant_stream.stream.signals import Signals
+
+    options = _options(settings)
+    if not (options.dlq_files or options.dlq_topics or options.stats_files or options.metrics_urls):
+        raise click.UsageError("nothing to show: give --dlq, --stats, --dlq-topic, --metrics or --config")
+    if settings["http"] is None:
+        raise click.UsageError("the console needs an address: --http cannot be off")
+    signals = Signals().install()
+    with Console(options, settings["http"]) as console:
+        click.echo(f"covenant console: {console.url} (Ctrl-C stops it)", err=True)
+        while not signals.stopping:
+            time.sleep(0.1)
+
+
+def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
+    from covenant_stream.console.options import ConsoleOptions
+
+    contracts, files, stats, metrics = (
+        list(settings[name]) for name in ("contract", "dlq", "stats", "metrics")
+    )
+    topics = []
+    if settings["dlq_topic"]:
+        from covenant_stream.cli.kafka_connection import connection_of
+
+        topics = [(connection_of(settings), topic) for topic in settings["dlq_topic"]]
+    if settings["config"]:
+        from covenant_stream.cli.worker_config import load_worker
+
+        worker = load_worker(
+            {name: settings[name] for name in ("config", "brokers", "kafka_config", "kafka")}
+        )
+        contracts += [route.gate.contract for route in worker.routes]
+        files += [route.dlq for route in worker.routes if route.dlq]
+        topics += [(route.connection, route.dlq_topic) for route in worker.routes if route.dlq_topic]
+        # Counts come from one kind of source, or the same records would be counted twice.
+        if not (metrics or stats) and worker.http:
+            metrics = [_local_url(*worker.http)]
+        elif not (metrics or stats):
+            stats = [route.stats for route in worker.routes if route.stats]
+    return ConsoleOptions(
+        contracts=contracts,
+        consumers=settings["consumers"],
+        dlq_files=list(dict.fromkeys(files)),
+        dlq_topics=list(
+            {(connection.brokers, topic): (connection, topic) for connection, topic in topics}.values()
+        ),
+        stats_files=list(dict.fromkeys(stats)),
+        metrics_urls=list(dict.fromkeys(metrics)),
+    )
+
+
+def _local_url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"

@@ -1,0 +1,63 @@
+"""The flags that pick dead letters."""
+
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covenant_stream.cli.flags import together
+from covenant_stream.contract.durations import parse_duration
+
+if TYPE_CHECKING:
+    from covenant_stream.stream.dead_letters.selection import Selection
+
+
+class Moment(click.ParamType):
+    """A time, or a duration before now, as milliseconds since 1970."""
+
+    name = "TIME"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return time.time_ns() // 1_000_000 - parse_duration(value)
+        except ValueError:
+            pass
+        try:
+            moment = datetime.fromisoformat(value)
+        except ValueError:
+            self.fail(
+                f'"{value}" is neither a duration such as 2h nor a time such as 2026-03-01T09:30Z', param, ctx
+            )
+        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+
+selection_flags = together(
+    click.option(
+        "--rule", metavar="RULE", multiple=True, help="Only those that break this rule. Repeatable."
+    ),
+    click.option("--field", metavar="PATH", multiple=True, help="Only those about this field. Repeatable."),
+    click.option("--since", type=Moment(), help="Only from then on: 2h ago, or 2026-03-01T09:30 in UTC."),
+    click.option("--until", type=Moment(), help="Only from before then."),
+    click.option("--search", metavar="TEXT", help="Only those that show this text, in any case."),
+    click.option(
+        "--at",
+        metavar="PLACE",
+        multiple=True,
+        help="Only the one at this LINE or PARTITION:OFFSET. Repeatable.",
+    ),
+)
+
+
+def selection_of(settings: Mapping[str, Any]) -> "Selection":
+    from covenant_stream.stream.dead_letters.selection import Selection
+
+    return Selection(
+        rules=settings["rule"],
+        fields=settings["field"],
+        positions=settings["at"],
+        since_ms=settings["since"],
+        until_ms=settings["until"],
+        search=settings["search"],
+    )

@@ -1,0 +1,127 @@
+"""Dead letters, replays and audits as text for a terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from covenant_stream.contract.wording import counted, printable
+from covenant_stream.engine.envelope import utc_stamp
+from covenant_stream.stream.dead_letters.listing import record_lines
+from covenant_stream.stream.dead_letters.masking import Shown
+
+Report = Mapping[str, Any]
+
+_PLACES_SHOWN = 6
+_GROUPS_SHOWN = 50
+_INCLUDABLE = ("duplicate", "blocked_again", "unverified")
+
+
+def _bold(text: str) -> str:
+    return click.style(printable(text), bold=True)
+
+
+def summary_text(report: Report) -> Iterator[str]:
+    letters = counted(report["dead_letters"], "dead letter")
+    yield f"{letters}: {report['blocked']} blocked, {report['warned']} warned"
+    by_contract: dict[str, list[Report]] = {}
+    for group in report["groups"][:_GROUPS_SHOWN]:
+        owner = f", owner {group['owner']}" if group["owner"] else ""
+        title = f"{group['contract_id']} v{group['contract_version']}, model {group['model']}{owner}"
+        by_contract.setdefault(title, []).append(group)
+    width = len(str(report["dead_letters"]))
+    indent = " " * (width + 4)
+    for title, groups in by_contract.items():
+        yield f"\n{_bold(title)}"
+        for group in groups:
+            warned = f" ({group['warned']} warned)" if group["warned"] else ""
+            cause = _bold(f"{group['field'] or '(record)'}: {group['rule']}")
+            yield f"  {group['count']:>{width}}  {cause}{warned}"
+            yield f"{indent}first seen {group['first_seen']}, last seen {group['last_seen']}"
+            yield from (
+                printable(f"{indent}at {each['at']}: {each['message']}") for each in group["examples"]
+            )
+    if (more := len(report["groups"]) - _GROUPS_SHOWN) > 0:
+        yield f"\nand {counted(more, 'smaller group')}: filter, or use --format json"
+    if report["repeats"]:
+        yield f"\nNot counted: {counted(report['repeats'], 'repeat')} of a source offset's dead letter."
+    yield from skipped_text(report["skipped"])
+
+
+def skipped_text(skipped: Sequence[Report]) -> Iterator[str]:
+    if skipped:
+        yield f"\nSkipped {sum(entry['count'] for entry in skipped)}:"
+    for entry in skipped:
+        places, reason = entry["at"], entry["reason"]
+        more = ", … (--format json lists all)" if len(places) > _PLACES_SHOWN else ""
+        advice = f"; --include {reason} sends it" if reason in _INCLUDABLE else ""
+        yield printable(f"  {entry['count']:>7}  {reason}: {entry['detail']}{advice}")
+        yield f"           at {', '.join(places[:_PLACES_SHOWN])}{more}"
+
+
+def letter_text(shown: Shown) -> Iterator[str]:
+    contract = f"{shown.contract_id} v{shown.contract_version}, model {shown.model}"
+    yield _bold(f"at {shown.position}: {shown.action} {utc_stamp(shown.time_ms // 1000)} by {contract}")
+    if source := shown.source:
+        yield printable(f"  from {source.topic} {source.partition}:{source.offset}")
+    if shown.key is not None:
+        yield printable(f"  key {shown.key}")
+    yield from (printable(f"  header {name}: {value}") for name, value in shown.headers)
+    yield from (printable(f"  {each.rule}: {each.message}") for each in shown.complaints)
+    payload = shown.payload
+    for line in record_lines(shown, payload.record) if payload.record is not None else ():
+        text = f"{'  ' * line.depth}{line.key}{line.value}"
+        yield (
+            click.style(f"  > {text}  <- {printable(', '.join(line.rules))}", "red")
+            if line.rules
+            else f"    {text}"
+        )
+    if payload.text is not None:
+        yield printable(f"    {payload.text}")
+    if payload.note:
+        yield f"    ({payload.note})"
+    yield ""
+
+
+def replay_text(report: Report, destination: str) -> Iterator[str]:
+    contract = f"{report['contract_id']} v{report['contract_version']}"
+    verb = "sent" if report["executed"] else "would be sent"
+    letters = counted(report["dead_letters"], "dead letter")
+    yield printable(f"covenant dlq replay [{contract}]: {letters}, {report['sent']} {verb} to {destination}")
+    yield from skipped_text(report["skipped"])
+    if not report["executed"]:
+        yield "\nThis was a dry run." + (" Add --execute to send them." if report["sent"] else "")
+
+
+def audit_text(report: Report) -> Iterator[str]:
+    verdict = click.style("CLEAN", "green") if report["clean"] else click.style("FAIL", "red")
+    yield f"{verdict} " + printable(
+        f"{report['raw']} -> {report['validated']} and {report['dead_letters']}, group {report['group']}"
+    )
+    records = counted(report["records"], "committed record")
+    yield f"  {records}: {report['forwarded']} forwarded, {report['blocked']} blocked"
+    if report["uncommitted"]:
+        in_flight = counted(report["in_flight"], "output")
+        yield f"  {report['uncommitted']} not committed yet, with {in_flight} in flight"
+    if report["raw_out_of_range"] or report["outputs_out_of_range"]:
+        raw, outputs = (
+            counted(report["raw_out_of_range"], "record"),
+            counted(report["outputs_out_of_range"], "output"),
+        )
+        yield f"  not judged, as retention or compaction may have taken their counterparts: {raw}, {outputs}"
+    for problem in ("missing", "doubled", "unexpected"):
+        found = report[problem]
+        if found["count"]:
+            yield f"  {found['count']} {problem}"
+        for each in found["records"]:
+            place = (
+                f"line {each['offset']}"
+                if each["partition"] is None
+                else f"{each['partition']}:{each['offset']}"
+            )
+            yield printable(f"    {each['topic']} {place}") + (
+                f" ({each['count']} alike)" if each["count"] > 1 else ""
+            )
+        if (more := found["count"] - sum(each["count"] for each in found["records"])) > 0:
+            yield f"    and {more} more; raise --limit to list them"
+    yield from (printable(f"  note: {note}") for note in report["notes"])

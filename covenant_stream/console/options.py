@@ -1,0 +1,22 @@
+"""What a console looks at. Everything is optional, and several of each kind add up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from covenant_stream.kafka.connection import Connection
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsoleOptions:
+    contracts: Sequence[Path] = ()
+    consumers: Sequence[str] = ()
+    """Manifests, or folders of them."""
+    dlq_files: Sequence[Path] = ()
+    dlq_topics: Sequence[tuple[Connection, str]] = ()
+    stats_files: Sequence[Path] = ()
+    metrics_urls: Sequence[str] = ()

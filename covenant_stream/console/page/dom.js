@@ -1,0 +1,49 @@
+// The page is built from nodes and text only, so a record can never become markup.
+
+export const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else if (value !== null && value !== undefined) node.setAttribute(name, value);
+  }
+  node.append(...children.flat().filter((child) => child || child === 0));
+  return node;
+}
+
+export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const empty = (text) => html("p", { class: "empty" }, text);
+
+const drawn = new WeakMap();
+
+// Redraws only when the data has changed, and keeps the keyboard's place through `data-key`.
+export function draw(target, data, build) {
+  const fingerprint = JSON.stringify(data);
+  if (drawn.get(target) === fingerprint) return;
+  drawn.set(target, fingerprint);
+  const focused = target.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
+  target.replaceChildren(...[build()].flat().filter(Boolean));
+  if (focused === undefined) return;
+  [...target.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
+}
+
+// Null if the console no longer has it.
+export async function ask(view, query) {
+  const answer = await fetch(`api/${view}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(10000) });
+  return answer.ok ? answer.json() : null;
+}
+
+export const count = (number) => number.toLocaleString("en-US");
+export const short = (number) => number.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+export const percent = (share) => share.toLocaleString("en-US", { style: "percent", maximumSignificantDigits: 3 });
+
+// Times are in UTC, as in the envelopes and the logs.
+export function clock(seconds) {
+  const stamp = new Date(seconds * 1000).toISOString();
+  const today = stamp.slice(0, 10) === new Date().toISOString().slice(0, 10);
+  return today ? stamp.slice(11, 19) : `${stamp.slice(5, 10)} ${stamp.slice(11, 19)}`;
+}
