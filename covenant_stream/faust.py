@@ -42,8 +42,8 @@ def add_gate(
         raise CovenantError("Faust's exactly_once is not supported: use covenant worker for that")
     if app.conf.producer_acks != _ALL_REPLICAS:
         raise CovenantError("the gate needs producer_acks=-1, or an acknowledged record could be lost")
-    paths = {name: Path(value) for name, value in options.items() if value and _is_path(name)}
-    gate = Gate(GateOptions(contract=Path(contract), **options | paths))
+    options |= {name: Path(value) for name, value in options.items() if value and _is_path(name)}
+    gate = Gate(GateOptions(contract=Path(contract), **options))
     agent = _GateAgent(app, gate, from_topic, to_topic, dlq_topic)
     source = app.topic(from_topic, key_serializer="raw", value_serializer="raw", allow_empty=True)
 

@@ -32,7 +32,9 @@ def start_app(start_worker, tmp_path):
         (tmp_path / "contract.yaml").write_text(contract)
         source = APP.format(topics=topics, settings=QUICK | (settings or {}), options=options)
         (tmp_path / "app.py").write_text(f"import os; os.chdir({str(tmp_path)!r})\n{source}")
-        return start_worker("worker", "--without-web", "-l", "info", command=(sys.executable, tmp_path / "app.py"))
+        return start_worker(
+            "worker", "--without-web", "-l", "info", command=(sys.executable, tmp_path / "app.py")
+        )
 
     return start
 

@@ -21,7 +21,11 @@ class LoopbackServer:
                 status, body, *headers = answer(self, sent)
                 body = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.send_response(status)
-                for name, value in [("Content-Length", len(body)), *headers]:
+                for name, value in [
+                    ("Content-Type", "application/json"),
+                    ("Content-Length", len(body)),
+                    *headers,
+                ]:
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(body)
@@ -60,7 +64,7 @@ class Registry(LoopbackServer):
         super().__init__(self._answer, **tls)
 
     def add(self, schema, kind="AVRO", subject="subject", references=()):
-        """Registers a schema (its text, its JSON value or a type's name), and gives the prefix that names it."""
+        """Registers a schema (its text, its JSON value or a type's name), and gives its prefix."""
         text = schema if isinstance(schema, str) and not schema.isalpha() else json.dumps(schema)
         entry = self._register(subject, {"schema": text, "schemaType": kind, "references": list(references)})
         return b"\0" + entry["id"].to_bytes(4)

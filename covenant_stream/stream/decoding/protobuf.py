@@ -168,21 +168,22 @@ class ProtobufReaders:
             return lambda message: inner(message.value)
         key = (descriptor.full_name, shape.identity)
         if key not in self._converters:
-            members: dict[Any, _Member] = {}
-            unset: dict[str, Any] = {}
-            # Stored before it is filled in, as a message may hold itself.
-            self._converters[key] = self._object(members, unset)
-            for field in descriptor.fields:
-                name = _name(field, shape)
-                members[field] = _Member(name, self._field(field, shape.member(name)))
-                unset |= _when_unset(field, members[field], shape)
+            self._converters[key] = self._object(descriptor, shape)
         converter = self._converters[key]
         if descriptor.name == "VariableScaleDecimal":
             return lambda message: scalars.variable_decimal(converter(message))
         return converter
 
-    def _object(self, members: dict[Any, _Member], unset: dict[str, Any]) -> Convert:
+    def _object(self, descriptor: Any, shape: Shape) -> Convert:
+        members: dict[Any, _Member] = {}
+        unset: dict[str, Any] = {}
+
         def convert(message: Any) -> dict[str, Any]:
+            # Filled in on first use, since a schema's messages may form a cycle or a very long chain.
+            for field in () if members else descriptor.fields:
+                name = _name(field, shape)
+                members[field] = _Member(name, self._field(field, shape.member(name)))
+                unset.update(_when_unset(field, members[field], shape))
             self._fields_read += len(unset)
             if self._fields_read > _MAX_FIELDS:
                 raise MalformedError(f"it has more than {_MAX_FIELDS} fields")

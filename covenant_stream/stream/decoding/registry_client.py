@@ -193,6 +193,7 @@ class RegistryClient:
 def _server(url: str) -> _Server:
     try:
         parts = urlsplit(url)
+        (parts.hostname or "").encode("idna")
         # An "@" after the host is the end of a password with an unescaped "/", "?" or "#".
         valid = parts.port != 0 and "@" not in parts.path and not (parts.query or parts.fragment)
     except ValueError:

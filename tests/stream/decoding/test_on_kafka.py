@@ -3,7 +3,9 @@ import json
 
 import pytest
 
-from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers, avro_record, contract_of
+from covenant_stream.contract.loading import parse_contract
+from tests.support.cli import covenant
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Reading, Writers, avro_record, contract_of
 from tests.support.tools import wait_for
 
 
@@ -76,8 +78,12 @@ def test_change_events_on_a_configured_route(kafka, registry, start_worker, tmp_
     )
     route = {
         "contract": str(tmp_path / "rows.yaml"),
-        **{"from": topics.raw, "to": topics.valid, "dlq_topic": topics.dead},
-        **{"schema_registry": registry.url, "envelope": "debezium", "debezium_type": ["price=Decimal:2"]},
+        "from": topics.raw,
+        "to": topics.valid,
+        "dlq_topic": topics.dead,
+        "schema_registry": registry.url,
+        "envelope": "debezium",
+        "debezium_type": ["price=Decimal:2"],
     }
     (tmp_path / "worker.yaml").write_text(json.dumps({"brokers": kafka.address, "routes": [route]}))
     start_worker("--config", tmp_path / "worker.yaml", "--exit-at-end").wait()
@@ -86,3 +92,26 @@ def test_change_events_on_a_configured_route(kafka, registry, start_worker, tmp_
         "unique",
         "max",
     ]
+
+
+def test_a_contract_inferred_from_a_topic_takes_its_records(kafka, registry, tmp_path):
+    topic, writers = kafka.topic(), Writers(registry.url, in_header=True)
+    sparse = {name: value for name, value in GOOD.items() if name not in ("price", "buyer")}
+    records = [writers.sale(form, record) for form in FORMATS for record in (GOOD, sparse)]
+    kafka.produce(topic, records)
+    done = covenant("infer", "--brokers", kafka.address, "--topic", topic, "--schema-registry", registry.url)
+    assert done.returncode == 0, done.err
+    assert parse_contract(done.out, "draft").model().fields["at"].type == "timestamp"
+    assert Reading(done.out, schema_registry=registry.url).broken(*records) == [[]] * len(records)
+
+
+def test_a_framed_dead_letter_is_replayed_with_its_schema_header(kafka, registry, start_worker, contract):
+    topics = kafka.route()
+    record = Writers(registry.url, in_header=True).sale("avro", GOOD | {"state": "LOST"})
+    kafka.produce(topics.raw, [record])
+    flags = [*topics.flags, "-c", contract, "--schema-registry", registry.url]
+    start_worker(*flags, "--exit-at-end").wait()
+    contract.write_text(CONTRACT.replace("[OPEN, PAID]", "[OPEN, PAID, LOST]"))
+    done = covenant("dlq", "replay", *flags, "--execute")
+    assert kafka.values(topics.raw) == [record["value"]] * 2, done.out + done.err
+    assert record["headers"][0] in kafka.read(topics.raw)[1].headers()

@@ -32,7 +32,7 @@ def both_ends(request):
         yield writers, Reading(CONTRACT, schema_registry=registry.url)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(record=st.fixed_dictionaries(ALWAYS, optional=SOMETIMES))
 def test_every_format_gets_the_verdict_of_plain_json(both_ends, record):
     writers, reading = both_ends

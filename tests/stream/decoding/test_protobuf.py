@@ -172,3 +172,9 @@ def test_any_damage_ends_in_a_verdict(sale, at, noise):
     payload, reading = sale
     outcome = reading.outcome(payload[:at] + noise + payload[at + len(noise) :], payload)
     assert [verdict.index for verdict in outcome.verdicts] in ([], [0])
+
+
+def test_a_schema_may_chain_more_messages_than_python_has_frames(registry):
+    chain = "".join(f"message M{number} {{ M{number + 1} next = 1; }}" for number in range(1500))
+    payload = registry.add(f'syntax = "proto3"; {chain} message M1500 {{}}', "PROTOBUF") + b"\0\n\0"
+    assert Reading(schema_registry=registry.url).value(payload) == {"next": {}}

@@ -185,6 +185,7 @@ def test_mutual_tls(tmp_path):
     ("options", "said"),
     [
         ({"schema_registry": "127.0.0.1:1"}, "not a URL"),
+        ({"schema_registry": "http://a..invalid"}, "not a URL"),
         ({"schema_registry": "file:///s3cr3t"}, "not a URL"),
         ({"schema_registry": "http://gate:s3cr3t/x@127.0.0.1:1"}, "not a URL"),
         ({"schema_registry": "http://127.0.0.1:1/s3cr3t@127.0.0.1"}, "not a URL"),
