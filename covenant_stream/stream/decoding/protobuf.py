@@ -122,6 +122,13 @@ class ProtobufReaders:
         self._readers: dict[tuple[int, ...], Reader] = {}
         self._converters: dict[tuple[str, int], Convert] = {}
         self._fields_read = 0
+        # Now, so that a schema too deep for the library fails as a schema and not at some record.
+        self._classes = {}
+        messages = list(self._file.message_types_by_name.values())
+        while messages:
+            message = messages.pop()
+            self._classes[message.full_name] = GetMessageClass(message)
+            messages += message.nested_types
 
     def reader_for(self, indexes: bytes | None) -> Reader:
         """Given a header's message indexes, or None where each payload starts with its own."""
@@ -148,7 +155,10 @@ class ProtobufReaders:
         return found
 
     def _reader(self, descriptor: Any) -> Reader:
-        parse, convert = GetMessageClass(descriptor).FromString, self._message(descriptor, self._shape)
+        parse, convert = (
+            self._classes[descriptor.full_name].FromString,
+            self._message(descriptor, self._shape),
+        )
 
         def read(data: bytes, at: int) -> Any:
             try:
@@ -179,7 +189,7 @@ class ProtobufReaders:
         unset: dict[str, Any] = {}
 
         def convert(message: Any) -> dict[str, Any]:
-            # Filled in on first use, since a schema's messages may form a cycle or a very long chain.
+            # Filled in on first use, since a schema's messages may form a cycle.
             for field in () if members else descriptor.fields:
                 name = _name(field, shape)
                 members[field] = _Member(name, self._field(field, shape.member(name)))

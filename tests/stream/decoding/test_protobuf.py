@@ -174,7 +174,8 @@ def test_any_damage_ends_in_a_verdict(sale, at, noise):
     assert [verdict.index for verdict in outcome.verdicts] in ([], [0])
 
 
-def test_a_schema_may_chain_more_messages_than_python_has_frames(registry):
-    chain = "".join(f"message M{number} {{ M{number + 1} next = 1; }}" for number in range(1500))
-    payload = registry.add(f'syntax = "proto3"; {chain} message M1500 {{}}', "PROTOBUF") + b"\0\n\0"
-    assert Reading(schema_registry=registry.url).value(payload) == {"next": {}}
+def test_a_schema_too_deep_for_python_pauses(registry):
+    cycle = "".join(f"message M{number} {{ M{(number + 1) % 3000} next = 1; }}" for number in range(3000))
+    payload = registry.add(f'syntax = "proto3"; {cycle}', "PROTOBUF") + b"\0"
+    with pytest.raises(UnavailableError, match="nested too deeply"):
+        Reading(schema_registry=registry.url).decode(payload)
