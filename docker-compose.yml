@@ -85,6 +85,8 @@ services:
       - ./deploy/compose/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       # Every file mounted in /etc/prometheus/rules is loaded.
       - ./deploy/helm/covenant-stream/rules/worker.yaml:/etc/prometheus/rules/worker.yaml:ro
+      # From: covenant alerts contracts/orders.yaml --consumers contracts/consumers
+      - ./deploy/compose/contract-rules.yaml:/etc/prometheus/rules/contracts.yaml:ro
 
   grafana:
     image: grafana/grafana:12.1.1

@@ -219,22 +219,13 @@ class _Rules:
             )
 
     def _pauses(self) -> Iterator[Rule]:
-        contract, everyone = self._contract.id, _listed(self._consumers)
-        is_open = _select("covenant_breaker_open", contract=contract)
-        reloaded = _select("covenant_contract_last_reload_successful", contract=contract)
-        yield from self._alerts(
+        is_open = _select("covenant_breaker_open", contract=self._contract.id)
+        return self._alerts(
             "CovenantBreakerOpen",
             f"max by (contract, topic) ({is_open}) == 1",
             {"clause": "breaker"},
             "too many records were blocked, so the breaker has paused the route",
-            everyone,
-        )
-        yield from self._alerts(
-            "CovenantContractRefused",
-            f"min by (contract) ({reloaded}) == 0",
-            {"clause": "reload"},
-            "the contract's file was refused, and the last good version stays in force",
-            everyone,
+            _listed(self._consumers),
         )
 
     def _notices(self) -> Iterator[Rule]:

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from covenant_stream.kafka.worker import DRAIN_SECONDS
+from tests.support.cli import ROOT, covenant
 from tests.support.containers import (
     CHART,
     EVERY_INTERFACE,
@@ -67,6 +68,13 @@ def test_selectors_find_their_objects():
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
     job = service["metadata"]["labels"][monitor["jobLabel"]]
     assert f'up{{job="{job}"}}' in (CHART / "rules/worker.yaml").read_text()
+
+
+def test_generated_rules_arrive_unchanged_and_need_no_others(tmp_path):
+    rules = tmp_path / "rules.yaml"
+    rules.write_bytes(covenant("alerts", ROOT / "contracts").stdout)
+    objects = render_chart(*ORDERS_RELEASE, f"--set-file=prometheusRule.extraFiles.contracts={rules}")
+    assert objects["PrometheusRule/gate-covenant"]["spec"] == yaml.safe_load(rules.read_text())
 
 
 def test_rules_and_dashboard_arrive_unchanged(tmp_path):

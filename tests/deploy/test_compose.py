@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from covenant_stream.kafka.worker import DRAIN_SECONDS
+from tests.support.cli import covenant
 from tests.support.containers import EVERY_INTERFACE, Container, Host, assert_gated, compose_services
 from tests.support.kafka_broker import VERSION, Broker, run_tool
 from tests.support.kafka_client import Kafka
@@ -69,6 +70,12 @@ def test_grafana_is_pointed_at_prometheus_and_the_dashboard(services):
     cells = [(at["x"] + x, at["y"] + y) for at in places for x in range(at["w"]) for y in range(at["h"])]
     assert len(cells) == len(set(cells))
     assert max(x for x, _ in cells) == 23
+
+
+def test_the_contract_rules_are_those_that_the_command_generates(services):
+    contracts = binds(services["worker"])["/contracts"]
+    generated = covenant("alerts", contracts / "orders.yaml", "--consumers", contracts / "consumers")
+    assert binds(services["prometheus"])["/etc/prometheus/rules/contracts.yaml"].read_text() == generated.out
 
 
 def prepare_broker(host, service, jars):
@@ -132,7 +139,7 @@ def wait_for_dashboard(prometheus, dashboard):
 
 def alerting(prometheus):
     assert {rule["health"] for rule in prometheus.rules()} <= {"ok", "unknown"}
-    return {rule["name"] for rule in prometheus.rules() if rule["alerts"]}
+    return {rule["name"] for rule in prometheus.rules() if rule.get("alerts")}
 
 
 @pytest.fixture
@@ -161,7 +168,8 @@ def test_the_stack_gates_its_traffic_and_fills_the_dashboard(services, host, kaf
         assert "exactly once" in worker.log
 
         wait_for_dashboard(prometheus, dashboard_of(services))
-        wait_for(lambda: prometheus.rules() and not alerting(prometheus), "a quiet stack")
+        wait_for(lambda: alerting(prometheus) == {"CovenantViolation"}, "only the sample's faults to alert")
+        assert prometheus.query('ALERTS{alertname="CovenantViolation", owner="orders-team@example.com"}')
 
         edited = contract.read_text().replace("version: 1.", "version: 9.")
         contract.write_text("models: [")

@@ -229,12 +229,9 @@ def test_consumers_hear_of_a_new_version_only(rules, lives, minutes):
     assert_fires(rules, inputs, 'alertname="CovenantNewVersion", owner="ai@example.com"', minutes)
 
 
-def test_an_open_breaker_and_a_refused_reload_fire(rules):
-    inputs = [
-        series("breaker_open", "0x4 1x4 0x60", contract="sales", topic="raw"),
-        series("contract_last_reload_successful", "1x19 0x4 1x60", contract="sales"),
-    ]
-    assert_fires(rules, inputs, 'owner="sales@example.com"', [*range(5, 10), *range(20, 25)])
+def test_an_open_breaker_fires(rules):
+    inputs = [series("breaker_open", "0x4 1x4 0x60", contract="sales", topic="raw")]
+    assert_fires(rules, inputs, 'owner="sales@example.com"', range(5, 10))
 
 
 def test_a_contracts_text_stays_text(tmp_path):

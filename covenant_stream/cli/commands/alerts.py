@@ -31,8 +31,8 @@ def command(
 ) -> None:
     """Generate Prometheus rules that alert each contract's owner.
 
-    CONTRACTS is a file or a folder. The rules cover violations, quality thresholds, SLAs, the breaker
-    and refused reloads, and tell consumers' owners when a new version goes live.
+    CONTRACTS is a file or a folder. The rules cover violations, quality thresholds, SLAs and the
+    breaker, and tell consumers' owners when a new version goes live.
     """
     from covenant_stream.stream import alert_routing, alert_rules
 

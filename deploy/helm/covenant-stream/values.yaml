@@ -65,7 +65,8 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # More Prometheus rule files by name, such as --set-file prometheusRule.extraFiles.mine=rules.yaml.
+  # Rule files by name, installed with or without `enabled`. For the output of `covenant alerts`:
+  # --set-file prometheusRule.extraFiles.contracts=contract-rules.yaml
   extraFiles: {}
 
 # A ConfigMap for Grafana's dashboard sidecar.

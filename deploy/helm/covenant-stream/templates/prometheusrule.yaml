@@ -1,5 +1,5 @@
-{{- if .Values.prometheusRule.enabled }}
-{{- $groups := (.Files.Get "rules/worker.yaml" | fromYaml).groups }}
+{{- if or .Values.prometheusRule.enabled .Values.prometheusRule.extraFiles }}
+{{- $groups := ternary (.Files.Get "rules/worker.yaml" | fromYaml).groups (list) .Values.prometheusRule.enabled }}
 {{- range $name, $text := .Values.prometheusRule.extraFiles }}
 {{- $file := toString $text | fromYaml }}
 {{- if not (kindIs "slice" $file.groups) }}

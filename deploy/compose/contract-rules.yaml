@@ -1,0 +1,51 @@
+# From `covenant alerts`. Do not edit: generate it again when a contract or a consumer changes.
+groups:
+- name: covenant:orders
+  rules:
+  - alert: CovenantViolation
+    expr: |-
+      max by (contract, model, topic, field, rule) (max_over_time(covenant_last_violation_timestamp_seconds{contract="orders", model="orders"}[5m]))
+        > time() - 300
+    labels:
+      contract: orders
+      model: orders
+      clause: '{{ $labels.rule }}{{ with $labels.field }} of {{ . }}{{ end }}'
+      severity: warning
+      owner: orders-team@example.com
+    annotations:
+      summary: 'orders{{ with $labels.topic }} on {{ . }}{{ end }}: records have broken {{ $labels.rule }}{{ with $labels.field }} of {{ . }}{{ end }} in the last 5m'
+      consumers_at_risk: '{{ if eq $labels.field "amount_cents" "currency" }}finance_rollup (tier 1, finance@example.com){{ else if eq $labels.field "customer_email" }}receipt_mailer (tier 3, messaging@example.com){{ else if eq $labels.field "created_at" }}none declared{{ else }}finance_rollup (tier 1, finance@example.com); receipt_mailer (tier 3, messaging@example.com){{ end }}'
+  - alert: CovenantBreakerOpen
+    expr: max by (contract, topic) (covenant_breaker_open{contract="orders"}) == 1
+    labels:
+      contract: orders
+      clause: breaker
+      severity: warning
+      owner: orders-team@example.com
+    annotations:
+      summary: 'orders{{ with $labels.topic }} on {{ . }}{{ end }}: too many records were blocked, so the breaker has paused the route'
+      consumers_at_risk: finance_rollup (tier 1, finance@example.com); receipt_mailer (tier 3, messaging@example.com)
+  - alert: CovenantNewVersion
+    expr: |-
+      min by (contract, version) (min_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[1h]))
+        > on (contract) group_left () min by (contract) (min_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[1h]))
+        and on (contract, version) last_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[150s])
+    labels:
+      contract: orders
+      consumer: finance_rollup
+      owner: finance@example.com
+      severity: info
+    annotations:
+      summary: orders v{{ $labels.version }} has gone live; finance_rollup (tier 1, finance@example.com) reads it
+  - alert: CovenantNewVersion
+    expr: |-
+      min by (contract, version) (min_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[1h]))
+        > on (contract) group_left () min by (contract) (min_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[1h]))
+        and on (contract, version) last_over_time(covenant_contract_live_since_timestamp_seconds{contract="orders"}[150s])
+    labels:
+      contract: orders
+      consumer: receipt_mailer
+      owner: messaging@example.com
+      severity: info
+    annotations:
+      summary: orders v{{ $labels.version }} has gone live; receipt_mailer (tier 3, messaging@example.com) reads it
