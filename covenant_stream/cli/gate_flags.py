@@ -57,7 +57,7 @@ _safety_flags = together(
     ),
 )
 
-gate_flags = together(
+verdict_flags = together(
     contract_flags(required=False),
     setting("--no-unique", is_flag=True, help="Skip the uniqueness rules."),
     setting(
@@ -71,8 +71,10 @@ gate_flags = together(
         help="Whether dead letters hold the record. Without it they cannot be replayed.",
     ),
     decoding_flags,
-    _safety_flags,
 )
+"""What decides a verdict. A command that only borrows a route's verdicts needs no more."""
+
+gate_flags = together(verdict_flags, _safety_flags)
 
 
 def gate_options(settings: Mapping[str, Any]) -> GateOptions:

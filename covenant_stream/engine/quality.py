@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from covenant_stream.contract.durations import format_duration
 from covenant_stream.contract.kinds import KINDS, Kind, kind_of
 from covenant_stream.contract.model import Model, Threshold
 from covenant_stream.contract.values import epoch_ms
-from covenant_stream.contract.wording import as_json
+from covenant_stream.contract.wording import as_json, counted
 from covenant_stream.engine.verdict import Outcome
 
 PRESENT, EQUAL, VIOLATING = "present", "equal", "violating"
@@ -46,6 +47,18 @@ class Promise(NamedTuple):
     def is_floor(self) -> bool:
         return self.threshold.measure.startswith("min_")
 
+    def standing(self, measured: "Measured") -> "Standing":
+        """A threshold that is exactly met holds. Of no rows there is no share."""
+        measure, limit, path, _ = self.threshold
+        asked, shown = measured.asked[self.question], int if self.counts_rows else float
+        if not (asked or self.counts_rows):
+            return Standing(self.clause, measure, path, shown(limit), None, UNKNOWN)
+        exact = Fraction(asked) if self.counts_rows else Fraction(measured.matched[self.question], asked)
+        breached = exact < limit if self.is_floor else exact > limit
+        return Standing(
+            self.clause, measure, path, shown(limit), shown(exact), BREACHED if breached else HELD
+        )
+
 
 class Standing(NamedTuple):
     """How one promise fares. `limit` and `observed` are a share, a number of rows, or seconds."""
@@ -57,6 +70,14 @@ class Standing(NamedTuple):
     observed: float | None
     state: str
 
+    @property
+    def finding(self) -> str:
+        if self.observed is None:
+            return "no usable event time" if self.term == "freshness" else "nothing to measure"
+        if self.term in ("freshness", "max_silence"):
+            return f"the newest is {timedelta(seconds=self.observed)} old"
+        return counted(int(self.observed), "row") if self.term.endswith("_rows") else f"{self.observed:.6g}"
+
     def as_json(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if key != "field" or value is not None}
 
@@ -65,7 +86,6 @@ class Standing(NamedTuple):
 class Measured:
     """Counts that add up, over batches, files or workers."""
 
-    rows: int = 0
     asked: Counter[Question] = field(default_factory=Counter)
     """Kept for each question, since a reload can bring a new one."""
     matched: Counter[Question] = field(default_factory=Counter)
@@ -80,7 +100,6 @@ class Measured:
             self.newest_event_ms = event_ms
 
     def add(self, other: "Measured") -> None:
-        self.rows += other.rows
         self.asked.update(other.asked)
         self.matched.update(other.matched)
         self.saw_event(other.newest_event_ms)
@@ -140,7 +159,7 @@ class Meter:
     def measure(self, outcome: Outcome, now_ms: int) -> Measured:
         """Tombstones are not rows. A row that cannot be read is one, with every field missing."""
         rows = outcome.count - outcome.tombstones
-        measured = Measured(rows)
+        measured = Measured()
         if self.promises:
             measured.count(ANY_VIOLATION, len(outcome.verdicts), rows)
         if self.needs_records and outcome.records is not None:
@@ -148,9 +167,9 @@ class Meter:
             # A change event that goes on unjudged, such as a delete, has no fields to miss.
             asked = len(records) + sum(outcome.records[each.index] is None for each in outcome.verdicts)
             for question, gauge in self.gauges.items():
-                measured.count(question, gauge.matches(_column(records, gauge.keys)), asked)
+                measured.count(question, gauge.matches(values_at(records, gauge.keys)), asked)
             if self.event_keys:
-                measured.saw_event(self.newest_event(_column(records, self.event_keys), now_ms))
+                measured.saw_event(self.newest_event(values_at(records, self.event_keys), now_ms))
         return measured
 
     def horizon_ms(self, now_ms: int) -> int:
@@ -175,22 +194,7 @@ class Meter:
         return self.event_as_shown(max(map(epoch_ms, leaders.values())), now_ms) if leaders else None
 
     def quality_standings(self, measured: Measured) -> list[Standing]:
-        """A threshold that is exactly met holds. Of no rows there is no share."""
-        standings = []
-        for promise in self.promises:
-            measure, limit, path, _ = promise.threshold
-            asked = measured.asked[promise.question]
-            if promise.counts_rows:
-                exact, shown = Fraction(asked), (int(limit), asked)
-            elif asked:
-                exact = Fraction(measured.matched[promise.question], asked)
-                shown = float(limit), float(exact)  # type: ignore[assignment]
-            else:
-                standings.append(Standing(promise.clause, measure, path, float(limit), None, UNKNOWN))
-                continue
-            breached = exact < limit if promise.is_floor else exact > limit
-            standings.append(Standing(promise.clause, measure, path, *shown, BREACHED if breached else HELD))
-        return standings
+        return [promise.standing(measured) for promise in self.promises]
 
     def standings(self, measured: Measured, now_ms: int) -> list[Standing]:
         """Of a whole delivery, such as a file. One without any event is not fresh."""
@@ -220,7 +224,7 @@ class Meter:
         return Promise(threshold, question)
 
 
-def _column(values: list[Any], keys: Sequence[str]) -> list[Any]:
+def values_at(values: list[Any], keys: Sequence[str]) -> list[Any]:
     for key in keys:
         values = [value.get(key) if type(value) is dict else None for value in values]
     return values

@@ -1,6 +1,6 @@
 """The settings that every running gate has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from covenant_stream.errors import CovenantError
@@ -35,8 +35,7 @@ class GateOptions(DecodingOptions):
             raise CovenantError("--breaker-sample and --breaker-pause need --breaker-limit")
         if self.trail and self.trail_topic:
             raise CovenantError("give one place for the trail: --trail FILE or --trail-topic TOPIC")
-
-    def plain(self) -> "GateOptions":
-        """Without the breaker, the shadow and the trail, for a job that only borrows a gate's verdicts."""
-        off = dict.fromkeys(("breaker_limit", "breaker_pause", "shadow", "trail", "trail_topic"))
-        return replace(self, breaker_sample=BREAKER_SAMPLE, **off)  # type: ignore[arg-type]
+        if self.trail and self.trail.resolve() in {
+            path.resolve() for path in (self.contract, self.shadow) if path
+        }:
+            raise CovenantError(f"--trail {self.trail} is a contract file; give the trail its own")

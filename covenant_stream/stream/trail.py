@@ -46,7 +46,14 @@ class TrailFile(DeadLetterFile):
 def pipe_trail(options: GateOptions, _contract: Contract) -> "Trail | None":
     if options.trail_topic:
         raise CovenantError("--trail-topic is for a gate between topics; in a pipe, use --trail FILE")
-    return Trail(TrailFile(options.trail), options.trail_interval) if options.trail else None
+    if options.trail is None:
+        return None
+    file = TrailFile(options.trail)
+    if file.is_also(0) or file.is_also(1):
+        raise CovenantError(
+            f"--trail {options.trail} is also the gate's input or output; give it its own file"
+        )
+    return Trail(file, options.trail_interval)
 
 
 class Trail(Observer):
@@ -128,14 +135,14 @@ class Trail(Observer):
                 self._write(
                     "rolled_back", (tally.contract, tally.model), offsets=_listed(_spans(tally.origins))
                 )
-        if tallies:
-            # They come again from an earlier offset, perhaps under another contract.
-            self.released({number for tally in tallies for number in _spans(tally.origins)})
+        # They come again from an earlier offset, perhaps under another contract.
+        self.released({number for tally in tallies for number in _spans(tally.origins)})
 
     def released(self, partitions: Collection[int]) -> None:
-        self._write_counts()
-        self._write("released", partitions=sorted(partitions))
-        self._announced.difference_update(partitions)
+        if partitions:
+            self._write_counts()
+            self._write("released", partitions=sorted(partitions))
+            self._announced.difference_update(partitions)
 
     def tick(self) -> None:
         if self._counted and time.monotonic() >= self._next_counts:

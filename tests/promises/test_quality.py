@@ -174,7 +174,7 @@ def test_a_gates_own_view_slides_and_waits_before_it_blames():
 
     assert states_at(4) == ["unknown", "unknown"]
     assert states_at(11) == ["breached", "breached"]
-    measured = Measured(2)
+    measured = Measured()
     measured.count(promises.meter.questions[0], 0, 2)
     promises.delivered(measured, 12 * 60_000)
     assert states_at(16) == ["held", "held"]

@@ -137,14 +137,21 @@ def test_a_pipe_pauses_without_pouring_and_loses_nothing(tmp_path, start_pipe, r
         (["--breaker-pause", "5m"], "need --breaker-limit"),
         (["--trail-topic", "log"], "use --trail FILE"),
         (["--trail", "/dev/full"], "cannot write the trail"),
+        (["--trail", "c.yaml"], "is a contract file"),
         (["--shadow", "missing.yaml"], "missing.yaml"),
     ],
 )
 def test_a_setting_that_cannot_work_stops_the_gate_before_any_record(tmp_path, flags, message):
     (tmp_path / "c.yaml").write_text(contract_text())
-    done = covenant("gate", "-c", tmp_path / "c.yaml", *flags, stdin=lines(sales([1])))
+    done = covenant("gate", "-c", tmp_path / "c.yaml", *flags, stdin=lines(sales([1])), cwd=tmp_path)
     assert (done.returncode, done.out) == (2, "")
     assert message in done.err
+
+
+def test_the_trail_is_never_mixed_into_the_output(tmp_path, start_pipe):
+    (tmp_path / "c.yaml").write_text(contract_text())
+    assert start_pipe("-c", tmp_path / "c.yaml", "--trail", tmp_path / "out").wait(60) == 2
+    assert (tmp_path / "out").read_bytes() == b""
 
 
 def test_a_shadow_is_counted_and_changes_nothing(open_gate, tmp_path):
