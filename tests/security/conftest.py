@@ -82,9 +82,11 @@ def run_gate(secured, start_worker, tmp_path):
     def run(topics, listener, properties, *flags, **options):
         secured.kafka.produce(topics.raw, [b'{"id": 1}', b'{"id": "x"}'])
         trusting = {"ssl.ca.location": secured.authority.certificate} | properties
-        (tmp_path / "client.properties").write_text("".join(f"{k}={v}\n" for k, v in trusting.items()))
+        (settings := tmp_path / f"{topics.raw}.properties").write_text(
+            "".join(f"{k}={v}\n" for k, v in trusting.items())
+        )
         route = topics._replace(brokers=secured.addresses[listener]).flags
-        files = ["-c", tmp_path / "contract.yaml", "--kafka-config", tmp_path / "client.properties"]
+        files = ["-c", tmp_path / "contract.yaml", "--kafka-config", settings]
         return start_worker(*route, *files, *flags, **options)
 
     return run

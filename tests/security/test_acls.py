@@ -1,4 +1,4 @@
-"""The documented ACLs are enough, and none of them can be left out."""
+"""The documented ACLs are enough, and a missing one is named."""
 
 import pytest
 from confluent_kafka.admin import (
@@ -67,24 +67,23 @@ def test_the_minimum_is_enough_across_a_restart(secured, run_limited, flags):
     assert secured.kafka.committed(topics) == {0: 4}
 
 
-@pytest.mark.parametrize(
-    ("missing", "flags"),
-    [
-        *((name, ()) for name in ("raw", "valid", "dead", "group", "create changelog", "write changelog")),
-        *((name, EXACTLY_ONCE) for name in ("dead", "transactions")),
-    ],
-)
-def test_a_missing_right_is_named_and_nothing_is_committed(secured, run_limited, missing, flags):
-    topics = secured.kafka.route()
-    rights = minimum(topics)
-    kind, name, operation = rights.pop(missing)
-    if kind == ResourceType.TOPIC:
-        # Or the worker would stop earlier, unable to see the topic at all.
-        rights["describe"] = (kind, name, AclOperation.DESCRIBE)
-    worker = run_limited(topics, rights, *flags)
-    assert worker.wait(60) == 2
-    message = worker.log.splitlines()[-1]
-    assert name in message
-    assert operation.name.lower() in message.lower()
-    assert not any(secured.kafka.committed(topics).values())
-    assert "s3cr3t" not in worker.log
+def test_a_missing_right_is_named_and_nothing_is_committed(secured, run_limited):
+    def start_without(missing, *flags):
+        topics = secured.kafka.route()
+        rights = minimum(topics)
+        kind, name, operation = rights.pop(missing)
+        if kind == ResourceType.TOPIC:
+            # Or the worker would stop earlier, unable to see the topic at all.
+            rights["describe"] = (kind, name, AclOperation.DESCRIBE)
+        return topics, name, operation.name.lower(), run_limited(topics, rights, *flags)
+
+    always = ("raw", "valid", "dead", "group", "create changelog", "write changelog")
+    started = [*map(start_without, always)]
+    started += [start_without(missing, *EXACTLY_ONCE) for missing in ("dead", "transactions")]
+    for topics, name, operation, worker in started:
+        assert worker.wait(60) == 2, worker.log
+        message = worker.log.splitlines()[-1]
+        assert name in message
+        assert operation in message.lower()
+        assert not any(secured.kafka.committed(topics).values())
+        assert "s3cr3t" not in worker.log

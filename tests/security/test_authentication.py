@@ -76,9 +76,10 @@ def assert_gated(secured, topics, worker):
     assert "eyJ" not in worker.log
 
 
-@pytest.mark.parametrize("way", ACCEPTED)
-def test_records_flow_and_no_secret_shows_even_in_debug_output(secured, connect, way):
-    assert_gated(secured, *connect(ACCEPTED[way], "-X", "debug=security,conf,broker"))
+def test_records_flow_and_no_secret_shows_even_in_debug_output(secured, connect):
+    # Workers mostly wait, so they run side by side.
+    for topics, worker in [connect(way, "-X", "debug=security,conf,broker") for way in ACCEPTED.values()]:
+        assert_gated(secured, topics, worker)
 
 
 def test_secrets_come_from_variables_and_files(secured, connect, tmp_path):
@@ -91,11 +92,10 @@ def test_secrets_come_from_variables_and_files(secured, connect, tmp_path):
     assert_gated(secured, *connect(way, "--delivery", "exactly-once", env=variables))
 
 
-@pytest.mark.parametrize("mistake", REFUSED)
-def test_a_mistake_is_named_and_no_secret_is(connect, mistake):
-    way, said = REFUSED[mistake]
-    _, worker = connect(way)
-    assert worker.wait() == 2
-    assert said in worker.log.splitlines()[-1]
-    assert "s3cr3t" not in worker.log
-    assert "eyJ" not in worker.log
+def test_a_mistake_is_named_and_no_secret_is(connect):
+    started = [(mistake, said, connect(way)[1]) for mistake, (way, said) in REFUSED.items()]
+    for mistake, said, worker in started:
+        assert worker.wait() == 2, mistake
+        assert said in worker.log.splitlines()[-1], mistake
+        assert "s3cr3t" not in worker.log, mistake
+        assert "eyJ" not in worker.log, mistake
