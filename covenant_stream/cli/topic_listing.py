@@ -11,13 +11,7 @@ from covenant_stream.kafka.cluster import Cluster
 _INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims")
 
 
-class _ListingCluster(Cluster):
-    def topic_names(self) -> list[str]:
-        return list(self._ask(lambda: self._admin.list_topics(timeout=self.patience / 2), "*").topics)
-
-
 def users_topics(settings: Mapping[str, Any]) -> list[str]:
     """`settings` are those of `cluster_flags`."""
-    cluster = _ListingCluster(connection_of(settings))
-    with cluster:
+    with Cluster(connection_of(settings)) as cluster:
         return [name for name in cluster.topic_names() if not _INTERNAL.fullmatch(name)]

@@ -104,6 +104,9 @@ class Cluster:
             max_lead_ms=None if stamped_by_broker else limit("message.timestamp.after.max.ms"),
         )
 
+    def topic_names(self) -> list[str]:
+        return list(self._ask(lambda: self._admin.list_topics(timeout=self.patience / 2), "*").topics)
+
     def topic_id(self, name: str) -> str:
         """What tells a topic from an earlier one of the same name."""
 
@@ -217,4 +220,6 @@ class Cluster:
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._troubles[error.code()] = error.str()
+            # In TLS 1.3 a refused client certificate arrives after the handshake, as a transport error.
+            code = KafkaError._SSL if "SSL alert" in error.str() else error.code()
+            self._troubles[code] = error.str()

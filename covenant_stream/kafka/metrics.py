@@ -1,10 +1,12 @@
 """The metrics that only a Kafka route has. `topic` is always the raw topic."""
 
+import time
 from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from covenant_stream.kafka.cycle import Cycle
+from covenant_stream.stream.health import Probe
 
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200)
 
@@ -31,6 +33,12 @@ class WorkerMetrics:
             ["topic"],
             registry=registry,
         )
+        self.heartbeat = Gauge(
+            "covenant_heartbeat_timestamp_seconds",
+            "When the route's loop last turned, with or without records.",
+            ["topic"],
+            registry=registry,
+        )
         self.ready = Gauge(
             "covenant_route_ready", "0 while /readyz names this route.", ["topic"], registry=registry
         )
@@ -44,7 +52,10 @@ class WorkerMetrics:
 
 
 class RouteMetrics:
-    def __init__(self, metrics: WorkerMetrics, topic: str) -> None:
+    def __init__(self, metrics: WorkerMetrics, topic: str, probe: Probe) -> None:
+        metrics.heartbeat.labels(topic).set_function(
+            lambda: time.time() - (time.monotonic() - probe.last_beat)
+        )
         self._topic = topic
         self._lag = metrics.lag
         self._lagging: set[int] = set()

@@ -25,7 +25,8 @@ from covenant_stream.kafka.progress import Progress
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.source import GroupSource
-from covenant_stream.kafka.writers import AtLeastOnce, ExactlyOnce, Writer
+from covenant_stream.kafka.transactions import ExactlyOnce
+from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.health import Probe
 from covenant_stream.stream.observer import Observer
@@ -140,10 +141,10 @@ class RouteRunner(SessionWatcher):
         connection = self.route.connection
         open_producer = partial(connection.open, Producer)
         if not self.route.exactly_once:
-            return AtLeastOnce(open_producer, self._source)
+            return AtLeastOnce(open_producer, self._source, self._clock)
         # The group fences stale workers, so each process can have an id of its own.
         prefix = connection.properties.get("transactional.id", self.group)
-        return ExactlyOnce(open_producer, self._source, f"{prefix}.{uuid.uuid4().hex}")
+        return ExactlyOnce(open_producer, self._source, self._clock, f"{prefix}.{uuid.uuid4().hex}")
 
     def _start_writer(self) -> None:
         deadline = time.monotonic() + _TRANSACTIONS_SECONDS

@@ -237,10 +237,15 @@ class Session:
             self._isolate(failure, cycle)
             return
         if isinstance(failure, OutcomeUnknown):
-            self._steps.insert(1, self._reload)
+            self._steps = deque([self._keep_reservations, self._gate.abort, self._reload, self._writer.reset])
         self.setback = str(failure)
         self._retry_at = self._clock.monotonic() + min(self._failures * _RETRY_SECONDS, 5.0)
         self._failures += 1
+
+    def _keep_reservations(self) -> None:
+        """For records that may have gone on. A claim too many is the safe side: its owner can pass again."""
+        if self._gate.window is not None:
+            self._gate.window.commit()
 
     def _isolate(self, refusal: Refused, cycle: Cycle) -> None:
         """A refusal fails a whole batch. Cycles restart at one record and double, until one fails alone."""

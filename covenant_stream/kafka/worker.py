@@ -1,6 +1,5 @@
 """One process, any number of routes, each on a thread of its own."""
 
-import gc
 import logging
 import threading
 import time
@@ -15,8 +14,8 @@ from covenant_stream.kafka.runner import RouteRunner
 from covenant_stream.stream.endpoints import serve
 from covenant_stream.stream.health import Health
 from covenant_stream.stream.metrics import Metrics
-from covenant_stream.stream.observer import Observer
 from covenant_stream.stream.signals import Signals
+from covenant_stream.stream.stats import StatsFile, Totals
 
 log = logging.getLogger(__name__)
 
@@ -24,36 +23,23 @@ DRAIN_SECONDS = 25.0
 """Within the 30 seconds that Kubernetes allows by default."""
 
 
-def run_routes(routes: Sequence[Route], http: tuple[str, int] | None, signals: Signals) -> None:
+def run_routes(routes: Sequence[Route], http: tuple[str, int] | None, signals: Signals) -> list[Totals]:
     """Until a signal, or the end with `exit_at_end`. A route that cannot go on stops them all."""
     metrics, health = Metrics(), Health()
     worker_metrics = WorkerMetrics(metrics.registry)
-    runners = [
-        RouteRunner(
-            route,
-            _observers(route, metrics),
-            RouteMetrics(worker_metrics, route.raw),
-            health.probe(route.raw),
-        )
-        for route in routes
-    ]
+    totals = [Totals() for _ in routes]
+    runners = []
+    for route, total in zip(routes, totals, strict=True):
+        observers = [metrics.observer(route.raw), total, *([StatsFile(route.stats)] if route.stats else [])]
+        probe = health.probe(route.raw)
+        runners.append(RouteRunner(route, observers, RouteMetrics(worker_metrics, route.raw, probe), probe))
     check_together(routes, [runner.group for runner in runners])
     with ExitStack() as cleanup:
         if http is not None:
             server = cleanup.enter_context(closing(serve(http, metrics.registry, health)))
             log.info("serving %s/metrics, /healthz and /readyz", server.url)
-        # A batch is thousands of short-lived objects in no cycle, which would keep the collector busy.
-        gc.freeze()
-        gc.set_threshold(50_000)
         _Crew(runners, signals).run()
-
-
-def _observers(route: Route, metrics: Metrics) -> list[Observer]:
-    if route.stats is None:
-        return [metrics.observer(route.raw)]
-    from covenant_stream.stream.stats import StatsFile
-
-    return [metrics.observer(route.raw), StatsFile(route.stats)]
+    return totals
 
 
 class _Crew:

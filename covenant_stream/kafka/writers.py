@@ -1,7 +1,9 @@
-"""The two ways to deliver a cycle: acknowledged before its offsets, or in one transaction with them."""
+"""Delivers a cycle's rows, and tells what a failure means. At-least-once needs no more than that."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from covenant_stream.engine.verdict import Headers
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.ports import Checkpoints, Interrupted, OutcomeUnknown, Pending, Refused, Source
+from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Pending, Refused, Source
 
 Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
 """Value, key, partition (-1: by the key), timestamp (0: now) and headers."""
@@ -18,8 +20,9 @@ Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
 OpenProducer = Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
 """Makes a `Producer` from default and fixed properties."""
 
-_WAIT_SECONDS = 0.25
-_OFFSETS_SECONDS = 10.0
+WAIT_SECONDS = 0.25
+_STUCK_SECONDS = 15.0
+"""An outage can leave a producer wedged for good, so one that waits this long is replaced."""
 _FULL_QUEUE_WAITS = 200
 _DEFAULTS = {
     "partitioner": "murmur2_random",
@@ -35,10 +38,10 @@ _REFUSALS = {
     KafkaError.INVALID_MSG,
 }
 _KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
-_RAISED = (KafkaException, SystemError)
+RAISED = (KafkaException, SystemError)
 
 
-def _error_in(failure: BaseException) -> KafkaError:
+def error_in(failure: BaseException) -> KafkaError:
     """confluent-kafka reports deliveries with a fatal error already raised, which Python wraps."""
     cause: BaseException | None = failure
     while cause is not None and not isinstance(cause, KafkaException):
@@ -46,6 +49,20 @@ def _error_in(failure: BaseException) -> KafkaError:
     if cause is None:
         raise failure
     return error_of(cause)
+
+
+def in_background(call: Callable[..., object], *arguments: Any) -> Future[object]:
+    """On a thread that can be left behind, which an executor's cannot."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as failure:  # noqa: BLE001 - `result` raises it
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
 
 
 class Writer(ABC):
@@ -56,10 +73,13 @@ class Writer(ABC):
     markers = 0
     """The offsets that a commit takes up in each partition it wrote to."""
 
-    def __init__(self, open_producer: OpenProducer, source: Source) -> None:
+    def __init__(self, open_producer: OpenProducer, source: Source, clock: Clock) -> None:
         self._open_producer = open_producer
+        self._clock = clock
+        self._waiting_since: float | None = None
         self._source = source
         self._producer: Any = None
+        self._written: set[str] = set()
         self._undelivered: dict[KafkaError, Message] = {}
         self._batch_bytes = 1_000_000
         self._spent = True
@@ -83,6 +103,7 @@ class Writer(ABC):
 
     def write(self, topic: str, rows: Iterable[Row]) -> None:
         produce = self._producer.produce
+        self._written.add(topic)
         try:
             for value, key, partition, timestamp, headers in rows:
                 try:
@@ -90,33 +111,43 @@ class Writer(ABC):
                 except BufferError:
                     self._produce_when_room(topic, value, key, partition, None, None, timestamp, headers)
             self._producer.poll(0)
-        except _RAISED as failure:
-            raise self._diagnose(_error_in(failure), topic) from failure
+        except RAISED as failure:
+            raise self._diagnose(error_in(failure), topic) from failure
         self._check_deliveries()
 
     def flush(self) -> None:
         """Returns once the broker has acknowledged every row."""
         try:
-            waiting = self._producer.flush(_WAIT_SECONDS)
-        except _RAISED as failure:
-            raise self._diagnose(_error_in(failure)) from failure
+            waiting = self._producer.flush(WAIT_SECONDS)
+        except RAISED as failure:
+            raise self._diagnose(error_in(failure)) from failure
         self._check_deliveries()
         if waiting:
-            raise Pending("waiting for Kafka to acknowledge records")
+            raise self._wait("acknowledge records", Interrupted)
+        self._waiting_since = None
 
     def close(self) -> None:
         """Drops whatever is still queued."""
         if self._producer is not None:
             producer, self._producer = self._producer, None
-            with suppress(*_RAISED):
+            with suppress(*RAISED):
                 producer.purge(True, True, False)
-            with suppress(*_RAISED):
-                producer.close()
+            # Closing waits for requests in flight, which a wedged producer never finishes.
+            wait([in_background(producer.close)], WAIT_SECONDS)
+
+    def _wait(self, action: str, give_up: type[Exception]) -> Exception:
+        now = self._clock.monotonic()
+        if self._waiting_since is None:
+            self._waiting_since = now
+        if now - self._waiting_since < _STUCK_SECONDS:
+            return Pending(f"waiting for Kafka to {action}")
+        self._spent = True
+        return give_up(f"Kafka did not {action} in {_STUCK_SECONDS:.0f} s")
 
     def _reopen(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         self.close()
-        self._undelivered = {}
-        # A built-in, since Python code cannot run while an error is raised: see `_error_in`.
+        self._undelivered, self._waiting_since = {}, None
+        # A built-in, since Python code cannot run while an error is raised: see `error_in`.
         reports = {"delivery.report.only.error": True, "on_delivery": self._undelivered.setdefault}
         self._producer = self._open_producer(
             {**_DEFAULTS, "batch.size": self._batch_bytes, **defaults},
@@ -140,15 +171,15 @@ class Writer(ABC):
     def _diagnose(self, error: KafkaError, topic: str = "") -> Exception:
         """The first sign of a failure is often an effect; the cause is in a delivery report."""
         for _ in range(2):
-            with suppress(*_RAISED):
-                self._producer.flush(_WAIT_SECONDS)
+            with suppress(*RAISED):
+                self._producer.flush(WAIT_SECONDS)
         self._spent |= error.fatal()
         if causes := [cause for cause in self._undelivered if cause.code() not in _KNOCK_ON]:
             error, topic = causes[0], self._undelivered[causes[0]].topic() or ""
         if is_denial(error):
             if topic and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 return CovenantError(f"not authorized to write to topic {topic}: grant Write on it")
-            return CovenantError(f"not authorized: {error.str()}. Grant the ACLs in docs/guarantees.md")
+            return CovenantError(f"not authorized: {error.str()}. Grant the ACLs in docs/security.md")
         if error.code() in _REFUSALS and topic:
             return Refused(topic, error.str().removeprefix("Broker: "))
         return Interrupted(f"writing to topic {topic} failed: {error.str()}" if topic else error.str())
@@ -157,99 +188,10 @@ class Writer(ABC):
 class AtLeastOnce(Writer):
     def reset(self) -> None:
         # Without the gapless guarantee, records behind a refused batch would overtake it.
-        self._reopen({"message.timeout.ms": 0}, {"enable.gapless.guarantee": True})
+        self._reopen({}, {"enable.gapless.guarantee": True})
 
     def begin(self) -> None:
         """Nothing marks the start of a cycle."""
 
     def commit(self, checkpoints: Checkpoints) -> None:
         self._source.commit(checkpoints)
-
-
-class ExactlyOnce(Writer):
-    markers = 1
-
-    def __init__(self, open_producer: OpenProducer, source: Source, transactional_id: str) -> None:
-        super().__init__(open_producer, source)
-        self._transactional_id = transactional_id
-        self._initialised = self._open = False
-
-    def reset(self) -> None:
-        self.in_doubt = False
-        if self._open and not self._spent:
-            self._abort()
-        if self._spent:
-            # A new producer under the same id makes the broker settle the old one's transaction.
-            self._reopen({"transaction.timeout.ms": 10_000}, {"transactional.id": self._transactional_id})
-            self._initialised = self._open = False
-        if not self._initialised:
-            self._initialise()
-        self._undelivered.clear()
-
-    def begin(self) -> None:
-        try:
-            self._producer.begin_transaction()
-        except _RAISED as failure:
-            self._spent = True
-            raise self._diagnose(_error_in(failure)) from failure
-        self._open = True
-
-    def commit(self, checkpoints: Checkpoints) -> None:
-        if not self.in_doubt:
-            self._send_offsets(checkpoints)
-        try:
-            self._producer.commit_transaction(_WAIT_SECONDS)
-        except _RAISED as failure:
-            error = _error_in(failure)
-            if error.retriable() and not (error.fatal() or error.txn_requires_abort()):
-                self.in_doubt = True
-                raise Pending("waiting for Kafka to commit a transaction") from failure
-            problem = self._diagnose(error)
-            if isinstance(problem, Interrupted) and (self.in_doubt or not error.txn_requires_abort()):
-                self._spent = True
-                problem = OutcomeUnknown(str(problem))
-            self.in_doubt = False
-            raise problem from failure
-        self.in_doubt = self._open = False
-
-    def close(self) -> None:
-        if self._open and not (self._spent or self.in_doubt):
-            # Readers would otherwise wait for the transaction to time out.
-            with suppress(*_RAISED):
-                self._producer.abort_transaction(2.0)
-        self._open = False
-        super().close()
-
-    def _send_offsets(self, checkpoints: Checkpoints) -> None:
-        offsets, membership = self._source.transactional_offsets(checkpoints)
-        try:
-            self._producer.send_offsets_to_transaction(offsets, membership, _OFFSETS_SECONDS)
-        except _RAISED as failure:
-            error = _error_in(failure)
-            # A request that timed out may yet arrive, and must not land in the next transaction.
-            self._spent |= not error.txn_requires_abort()
-            raise self._diagnose(error) from failure
-
-    def _abort(self) -> None:
-        try:
-            self._producer.abort_transaction(_WAIT_SECONDS)
-        except _RAISED as failure:
-            if _error_in(failure).retriable():
-                raise Pending("waiting for Kafka to abort a transaction") from failure
-            self._spent = True
-        self._open = False
-
-    def _initialise(self) -> None:
-        try:
-            self._producer.init_transactions(1.0)
-        except _RAISED as failure:
-            error = _error_in(failure)
-            if error.retriable():
-                raise Pending("waiting for Kafka's transaction coordinator") from failure
-            advice = (
-                f"Grant Write on transactional ids prefixed {self._transactional_id.rpartition('.')[0]}"
-                if is_denial(error)
-                else "Use --delivery at-least-once with this broker"
-            )
-            raise CovenantError(f"cannot start transactions: {error.str()}. {advice}") from failure
-        self._initialised = True

@@ -1,4 +1,4 @@
-"""The full campaign: python -m tests.chaos [--records N] [--faults N] [--delivery MODE] [--seed N] [--broken]"""
+"""The full campaign: python -m tests.chaos [--records N] [--faults N] [--delivery MODE]"""
 
 import argparse
 import shutil

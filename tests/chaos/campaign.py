@@ -186,7 +186,7 @@ class Campaign:
         ]
 
     def _count_with_java(self, expected):
-        """The tool stops after a silence, which a busy machine can cause too soon: hence a second, longer try."""
+        """The tool stops after a silence, which a busy machine can cause too soon: hence two tries."""
         for silence_ms in (4000, 30_000):
             printed = run_tool(
                 "org.apache.kafka.tools.consumer.ConsoleConsumer",

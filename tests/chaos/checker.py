@@ -25,7 +25,9 @@ def check(raw, valid, dead, exactly_once):
         passed[record.partition].append(record.content)
     for record in dead:
         letter = json.loads(record.value)
-        source, rule = letter["source"], letter["violations"][0]["rule"]
+        source, rules = letter["source"], {violation["rule"] for violation in letter["violations"]}
+        # Whether a bad event is also a repeat can depend on what a crash left behind, and changes nothing.
+        rule = "min" if "min" in rules else "+".join(sorted(rules))
         blocked[source["partition"]].append((source["offset"], letter["raw"].encode(), rule))
 
     problems = Counter()

@@ -137,6 +137,7 @@ def test_liveness_holds_while_idle_and_fails_when_wedged(kafka, start_worker, tm
     kafka.produce(topics.raw, [b"x" * 500_000])
     worker.wait_until(lambda: worker.get("/healthz")[0] == 503, "liveness to fail")
     assert topics.raw in worker.get("/healthz")[1]
+    assert worker.metric("covenant_heartbeat_timestamp_seconds") < time.time() - 1.5
     worker.process.send_signal(signal.SIGTERM)
     worker.process.send_signal(signal.SIGINT)
     assert worker.wait() == 2

@@ -12,11 +12,11 @@ from random import Random
 import pytest
 
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka import claims
+from covenant_stream.kafka import claims, transactions, writers
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.dispatch import Dispatcher
 from covenant_stream.kafka.session import Session, SessionWatcher
-from covenant_stream.kafka.writers import AtLeastOnce, ExactlyOnce, Writer
+from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream import gate
 from covenant_stream.stream.observer import Observer
 from covenant_stream.stream.options import GateOptions
@@ -64,9 +64,9 @@ class SimulatedWorker(Observer):
         self.id = f"worker-{world.seen['starts']}"
         world.seen["starts"] += 1
         if world.exactly_once:
-            writer = ExactlyOnce(open_producer, self.source, self.id)
+            writer = transactions.ExactlyOnce(open_producer, self.source, world, self.id)
         else:
-            writer = AtLeastOnce(open_producer, self.source)
+            writer = AtLeastOnce(open_producer, self.source, world)
         self.gate = MoodyGate(GateOptions(contract=world.contract, no_fast_path=True), [self])
         self.gate.world = world
         dispatcher = Dispatcher(writer, lambda name: Topic(name, PARTITIONS), RAW, VALID, DEAD)
@@ -221,6 +221,10 @@ def simulate(tmp_path, monkeypatch):
     # Each restart would parse the same contract again.
     monkeypatch.setattr(gate, "parse_contract", functools.cache(gate.parse_contract))
     monkeypatch.setattr(claims, "SPAN_OFFSETS", 1)
+    for module in (transactions, writers):
+        monkeypatch.setattr(module, "in_background", model.in_foreground)
+        monkeypatch.setattr(module, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(writers, "_STUCK_SECONDS", 0.03)
 
     def run(exactly_once, seeds):
         seen = Counter()

@@ -5,6 +5,7 @@ around every effect: there the worker may crash, or stall while the rest of the 
 """
 
 from collections import defaultdict
+from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -44,6 +45,21 @@ def failure(code, **flags):
     return KafkaException(KafkaError(code, **flags))
 
 
+class Hang(Exception):
+    """Stands for a call that never returns."""
+
+
+def in_foreground(call, *arguments):
+    outcome = Future()
+    try:
+        outcome.set_result(call(*arguments))
+    except KafkaException as error:
+        outcome.set_exception(error)
+    except Hang:
+        pass
+    return outcome
+
+
 class ModelBroker:
     def __init__(self, partitions):
         self.partitions = range(partitions)
@@ -78,6 +94,7 @@ class ModelProducer:
         self._id = fixed.get("transactional.id")
         self._queue = []
         self._transaction = self._broken = None
+        self._wedged = False
 
     def produce(self, topic, value, key, partition, _callback, _alias, timestamp, _headers):
         if self._broken:
@@ -87,10 +104,10 @@ class ModelProducer:
         self._queue.append(((topic, partition), Stored(value, key, timestamp, self._transaction)))
 
     def poll(self, _seconds):
-        self._deliver(self._world.random.randint(0, len(self._queue)))
+        self._deliver(0 if self._wedged else self._world.random.randint(0, len(self._queue)))
 
     def flush(self, _seconds):
-        if self._world.fails():
+        if self._wedge() or self._world.fails():
             self.poll(0)
         else:
             self._deliver(len(self._queue))
@@ -107,10 +124,13 @@ class ModelProducer:
         self._broker.end(self._broker.transactions.get(self._id), "aborted")
 
     def begin_transaction(self):
-        assert self._transaction is None, "a transaction is already open"
+        if self._transaction is not None:
+            raise self._broken or failure(KafkaError._STATE)
         self._transaction = self._broker.transactions[self._id] = Transaction()
 
     def send_offsets_to_transaction(self, checkpoints, member, _seconds):
+        if self._wedge():
+            raise Hang
         self._time_out()
         self._check()
         if not self._world.fences(member) and not self._world.fails():
@@ -139,9 +159,14 @@ class ModelProducer:
         self._broker.end(self._transaction, "aborted")
         self._queue, self._transaction, self._broken = [], None, None
 
+    def _wedge(self):
+        """Once wedged, a producer never answers again."""
+        self._wedged = self._wedged or (self._world.fails() and self._world.random.random() < 0.2)
+        return self._wedged
+
     def _time_out(self):
         self._world.upset()
-        if self._world.fails():
+        if self._wedge() or self._world.fails():
             raise failure(KafkaError._TIMED_OUT, retriable=True)
 
     def _check(self):

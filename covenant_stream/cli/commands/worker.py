@@ -1,13 +1,17 @@
 """`covenant worker`: the gate between Kafka topics."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, Address, setting
+from covenant_stream.cli.flags import FILE, Address, log_format_flag, setting
 from covenant_stream.cli.gate_flags import gate_flags
 from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.tuning import tune_for_throughput
+
+if TYPE_CHECKING:
+    from covenant_stream.stream.stats import Totals
 
 _EPILOG = """\b
 Examples:
@@ -29,9 +33,7 @@ Examples:
     show_default=True,
     help="Where to serve /metrics, /healthz and /readyz, or off.",
 )
-@setting(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Log format."
-)
+@log_format_flag
 def command(**settings: Any) -> int:
     """Enforce contracts between Kafka topics.
 
@@ -41,8 +43,11 @@ def command(**settings: Any) -> int:
     return run_worker(settings)
 
 
-def run_worker(settings: Mapping[str, Any]) -> int:
-    """`settings` are the running command's parameters; one that was not given takes the worker's default."""
+def run_worker(settings: Mapping[str, Any], totals: "list[Totals] | None" = None) -> int:
+    """`settings` are the running command's parameters; one that was not given takes the worker's default.
+
+    `totals` is given each route's counts at the end.
+    """
     from covenant_stream.stream.signals import Signals
 
     signals = Signals().install()
@@ -53,5 +58,8 @@ def run_worker(settings: Mapping[str, Any]) -> int:
 
     config = load_worker(settings)
     configure_logging(config.log_format)
-    run_routes(config.routes, config.http, signals)
+    tune_for_throughput()
+    counts = run_routes(config.routes, config.http, signals)
+    if totals is not None:
+        totals += counts
     return 0
