@@ -83,4 +83,5 @@ def gate_options(settings: Mapping[str, Any]) -> GateOptions:
         raise click.UsageError(
             "no contract: give one with -c/--contract", click.get_current_context(silent=True)
         )
-    return GateOptions(**{field.name: settings[field.name] for field in dataclasses.fields(GateOptions)})
+    names = {field.name for field in dataclasses.fields(GateOptions)}
+    return GateOptions(**{name: value for name, value in settings.items() if name in names})

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.durations import format_duration
@@ -49,6 +48,8 @@ class Promise(NamedTuple):
 
     def standing(self, measured: "Measured") -> "Standing":
         """A threshold that is exactly met holds. Of no rows there is no share."""
+        from fractions import Fraction
+
         measure, limit, path, _ = self.threshold
         asked, shown = measured.asked[self.question], int if self.counts_rows else float
         if not (asked or self.counts_rows):

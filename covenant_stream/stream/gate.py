@@ -207,6 +207,8 @@ class Gate:
     def _hear(
         self, case: Callable[[Judge], tuple[Outcome, bytes]], origins: Origins
     ) -> tuple[Outcome, bytes]:
+        if self._breaker and self._breaker.hold:
+            raise UnavailableError(self._breaker.hold)
         try:
             for observer in self._observers:
                 observer.offered(origins)

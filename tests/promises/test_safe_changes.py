@@ -72,6 +72,8 @@ def test_the_batch_that_trips_is_not_counted_and_claims_no_keys(open_gate, earli
     assert (totals.records, gate.window.keys) == (earlier, earlier)
     gate.reload(contract_text(unique=True))
     assert gate.hold, "reading the same contract again mends nothing"
+    with pytest.raises(UnavailableError, match="breaker is open"):
+        gate.judge(batch(sales([1]), earlier))
     gate.reload(contract_text("1.1.0", "new, sent", unique=True))
     assert not gate.hold
     assert gate.judge(held).verdicts == []
