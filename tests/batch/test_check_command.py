@@ -160,7 +160,8 @@ def test_a_check_does_not_import_what_it_does_not_need(name, unwanted, save, tmp
     parquet.write_table(pa.table({"n": [-1], "x": [1.5], "at": at, "list": [[1]]}), tmp_path / "t.parquet")
     fields = f"{FIELDS}, x: {{type: float, allowed: [1]}}, at: {{type: timestamp, min: 2020-01-01T00:00:00Z}}"
     save("c.yaml", contract_text(fields))
-    code = f"import sys; from covenant_stream.cli import run; run(sys.argv[1:]); sys.exit({unwanted!r} in sys.modules)"
+    code = "import sys; from covenant_stream.cli import run; run(sys.argv[1:]); "
+    code += f"sys.exit({unwanted!r} in sys.modules)"
     command = [sys.executable, "-c", code, "check", name, "-c", "c.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     assert (done.returncode, done.stdout[:4]) == (0, b"FAIL")

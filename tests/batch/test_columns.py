@@ -82,7 +82,8 @@ def test_values_that_json_cannot_hold_are_type_mismatches(definition, column, ba
 
 def test_a_null_cell_violates_only_a_required_field_that_is_not_nullable():
     contract = contract_of(
-        "a: {type: string}, b: {type: string, required: true}, c: {type: string, required: true, nullable: true}"
+        "a: {type: string}, b: {type: string, required: true}, "
+        "c: {type: string, required: true, nullable: true}"
     )
     assert faults(check(pa.table({name: ["x", None] for name in "abc"}), contract)) == [
         (1, "b", "null_not_allowed")

@@ -1,15 +1,20 @@
+import csv
+import io
 import json
+import random
 
 import pytest
 
 from covenant_stream import CovenantError, check
 from covenant_stream.batch.readers import csv_text, streams
+from covenant_stream.batch.readers.objects import UNREADABLE
 from covenant_stream.batch.records import read_records
 from covenant_stream.batch.source import ReadOptions
 from tests.support.tables import contract_of, faults
 
 CONTRACT = contract_of(
-    "code: {type: string, required: true}, price: {type: float, min: 0}, city: {type: string}, paid: {type: boolean}",
+    "code: {type: string, required: true}, price: {type: float, min: 0}, "
+    "city: {type: string}, paid: {type: boolean}",
     "strict: true",
 )
 CLEAN = 'code,price,city,paid\n00123,1234.5,Zürich,true\nNA,-0.5,"a, ""b""",FALSE\nx,7,,\n'
@@ -38,7 +43,7 @@ SAVED = {
     "title rows": "Sales, by city\n\ncity,all\n" + CLEAN,
     "blank rows": CLEAN.replace("NA", "\n  \n,,,\nNA") + '"",,,\n\n',
     "an empty last column": CLEAN.replace("\n", ",\n"),
-    "spaces after commas": 'code, price, city, paid\n00123, 1234.5, Zürich, true\nNA, -0.5, "a, ""b""", FALSE\nx, 7, , \n',
+    "spaces after commas": CLEAN.replace(",", ", ").replace(",  ", ", "),
     "all quoted": CLEAN.replace("x,7,,", '"x","7","",""').replace("code,price", '"code","price "'),
 }
 
@@ -157,7 +162,8 @@ def test_columns_are_reported_once_and_lookalikes_named(save, small_chunks):
 
 def test_nested_fields_are_json_in_a_cell(save):
     contract = contract_of(
-        "tags: {type: array, items: {type: integer}}, v: {type: any, one_of: [{type: integer, min: 0}, {type: date}]}"
+        "tags: {type: array, items: {type: integer}}, "
+        "v: {type: any, one_of: [{type: integer, min: 0}, {type: date}]}"
     )
     report = check(save("t.csv", 'tags,v\n"[1,2]",5\n"[1,""x""]",2024-01-01\nnope,-1\n'), contract)
     assert faults(report) == [(1, "tags[1]", "type_mismatch"), (2, "tags", "type_mismatch"), (2, "v", "min")]
@@ -180,3 +186,24 @@ def test_a_file_with_no_header_does_not_show_a_sensitive_value_as_a_column(save)
     assert report.per_rule == {("*", "unexpected_field"): 2}
     assert report.notes == ["none of its columns is a field of the contract"]
     assert "secret" not in str(report) + json.dumps(report.as_json())
+
+
+def test_rows_are_those_of_pythons_reader_wherever_the_chunks_end(save, monkeypatch):
+    contract = contract_of("a: {type: string, nullable: true}, b: {type: string, nullable: true}")
+    monkeypatch.setattr(csv_text, "_CHUNK_BYTES", 1)
+    chance, compared = random.Random(1), 0
+    for _ in range(400):
+        pieces = chance.choices(["x", "é", ",", ",", '"', '"x', '""', "\n", "\r\n", "\r", "\0", ";"], k=12)
+        text = f"a,b\n{''.join(pieces)}\n"
+        try:
+            rows = [row for row in csv.reader(io.StringIO(text, newline=""), strict=True) if any(row)][1:]
+        except csv.Error:
+            continue
+        expected = [
+            {"a": row[0] or None, "b": row[1] or None} if len(row) == 2 else UNREADABLE for row in rows
+        ]
+        for size in (5, 1000):
+            monkeypatch.setattr(streams, "READ_BYTES", size)
+            assert records(save("t.csv", text), contract) == expected, text
+        compared += 1
+    assert compared > 100

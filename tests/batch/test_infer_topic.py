@@ -1,8 +1,11 @@
 import json
+from datetime import date
+from decimal import Decimal
 
 import pytest
 
 from tests.support.cli import covenant
+from tests.support.registry_records import Writers, avro_record
 
 pytestmark = pytest.mark.kafka
 
@@ -36,3 +39,13 @@ def test_a_draft_of_change_events_describes_their_rows(kafka):
     result, fields = infer(kafka, topic, "--envelope", "debezium")
     assert (result["sampled"], result["truncated"]) == (1, False)
     assert fields == {"id": {"type": "integer", "required": True, "min": 1, "max": 1}}
+
+
+def test_a_draft_of_avro_records_has_their_logical_types(kafka, registry):
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    schema = avro_record("Sale", price=price, day={"type": "int", "logicalType": "date"})
+    topic = kafka.topic()
+    sale = Writers(registry.url).avro(schema, {"price": Decimal("19.99"), "day": date(2024, 1, 1)})
+    kafka.produce(topic, [sale])
+    _, fields = infer(kafka, topic, "--schema-registry", registry.url)
+    assert {name: field["type"] for name, field in fields.items()} == {"price": "decimal", "day": "date"}

@@ -8,7 +8,7 @@ from pyarrow import parquet
 
 from covenant_stream import CovenantError, check
 from covenant_stream.batch.inputs import expand
-from covenant_stream.batch.readers import streams
+from covenant_stream.batch.readers import json_text, streams
 from covenant_stream.batch.source import ReadOptions
 from tests.support.tables import as_csv, as_ndjson, contract_of, faults
 
@@ -94,12 +94,22 @@ def test_corrupt_bytes_give_a_verdict_or_a_message_and_never_a_crash(name, save)
         ("// note\n[]", "does not start with"),
         ("", "it is empty"),
         ("[" * 100_000, "never closed"),
+        ("[" * 20_000_000, "nested deeper"),
+        ('["' + "x" * 40_000_000, "over the limit of 16 MiB"),
     ],
     ids=lambda text: text[:20],
 )
 def test_a_broken_json_array_is_refused(text, message, save):
     with pytest.raises(CovenantError, match=message):
         check(save("t.json", text), CONTRACT)
+
+
+def test_a_long_record_in_a_json_array_is_not_scanned_once_for_each_block(save, monkeypatch):
+    scans, scan = [], json_text._value_end
+    monkeypatch.setattr(streams, "READ_BYTES", 100)
+    monkeypatch.setattr(json_text, "_value_end", lambda text, at: scans.append(at) or scan(text, at))
+    assert check(save("t.json", json.dumps([{"list": [[]] * 10_000}])), CONTRACT).rows == 1
+    assert len(scans) < 20
 
 
 def test_a_bad_item_of_a_json_array_is_a_violation_of_its_row(save):

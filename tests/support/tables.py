@@ -10,7 +10,8 @@ from covenant_stream.contract.wording import as_json
 def contract_text(fields, model="", policy="sample_violations: 100000"):
     """`fields`, `model` and `policy` are the insides of YAML flow mappings."""
     body = f"{{fields: {{{fields}}}, {model}}}"
-    return f"covenant: 1\nid: t\nversion: 1.0.0\nowner: t@example.com\nmodels: {{t: {body}}}\npolicy: {{{policy}}}\n"
+    head = "covenant: 1\nid: t\nversion: 1.0.0\nowner: t@example.com"
+    return f"{head}\nmodels: {{t: {body}}}\npolicy: {{{policy}}}\n"
 
 
 def contract_of(*parts, **named):

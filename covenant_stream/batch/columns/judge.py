@@ -33,7 +33,7 @@ def judge_table(
     """`excused` names columns that were reported as a whole. `Outcome.records` has the verdicts' rows."""
     check, root = judge.record_check, judge.model.root
     batch = with_json_numbers(table, root)
-    batch = batch.drop_columns([name for name in excused if name in batch.schema.names])
+    batch = batch.select([name for name in batch.schema.names if name not in excused])
     lateness = lateness and judge.model.sla.late_data_window_ms is not None
     if lateness or judge.model.checks:
         suspects = set(range(len(batch)))

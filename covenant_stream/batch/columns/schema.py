@@ -47,7 +47,7 @@ def column_violations(
     batch: pa.RecordBatch, root: Field, written: bool, blocks: bool
 ) -> dict[str, Violation]:
     """By column name. `written` says that the cells are CSV text, which may be of any type."""
-    names, found = batch.schema.names, {}
+    names, found = dict.fromkeys(batch.schema.names), {}
     # A CSV file with no header has values where its names should be.
     conceals = written and root.fields.keys().isdisjoint(names) and root.holds_sensitive()
     for name, field in root.fields.items():

@@ -73,7 +73,9 @@ def find_layout(head: bytes, delimiter: str | None, skip: int | None, expected: 
         at = matches.index(max(matches)) if any(matches) else reading.likely_header()
     syntax = reading.syntax
     cells = syntax.cells(reading.raw[at]) or []
-    if len(cells) > 1 and all(cell.startswith(b" ") for cell in cells[1:]):
+    if len(cells) == 1:
+        syntax = Syntax(delimiter or ",")
+    elif cells and all(cell.startswith(b" ") for cell in cells[1:]):
         syntax = Syntax(syntax.delimiter.decode(), padded=True)
         cells = syntax.cells(reading.raw[at]) or cells
     header = [unquoted(cell).strip() for cell in cells]

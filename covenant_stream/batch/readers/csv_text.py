@@ -109,13 +109,14 @@ class _Reader:
             raise UnreadableError("it is truncated or corrupt: a quote is never closed")
         if not ended:
             last = self._syntax.cells(self._syntax.rows(rest)[-1] if b'"' in rest else rest.splitlines()[-1])
-            if last and _has_content(last) and len(last) < len(self._names):
+            if last and not self._is_blank(last) and len(last) < len(self._names):
                 raise UnreadableError("it is truncated: it ends in the middle of a row")
         return self._table(rest, tidy)
 
     def _table(self, rows: bytes, tidy: bool) -> Table:
         rows = self._encoding.convert(rows)
-        batch, unreadable = self._quickly(rows) if tidy else None, {}
+        batch = self._quickly(rows) if tidy else None
+        unreadable: dict[int, str] = {}
         if batch is None:
             rows, unreadable = self._repaired(rows)
             batch = self._parse(rows)
@@ -143,13 +144,18 @@ class _Reader:
         unreadable = {}
         for row in self._syntax.rows(text) if b'"' in text else text.splitlines():
             cells = self._syntax.cells(row)
-            if cells is not None and not _has_content(cells):
+            if cells is not None and self._is_blank(cells):
                 self._blank_rows += bool(row.strip())
                 continue
             if problem := self._problem(row, cells):
                 unreadable[len(rows)] = problem
             rows.append(self._syntax.delimiter.join(cells if cells and not problem else self._nulls()))
         return b"\n".join(rows), unreadable
+
+    def _is_blank(self, cells: list[bytes]) -> bool:
+        """Spaces are a value in a row of the right width, as they are to Arrow."""
+        is_whole = len(cells) == len(self._names)
+        return all((cell if is_whole else cell.strip()) in (b"", b'""') for cell in cells)
 
     def _nulls(self) -> list[bytes]:
         return [b'""'] * len(self._names)
@@ -164,7 +170,3 @@ class _Reader:
         except UnicodeDecodeError:
             return "the row is not UTF-8 text; if the file has another encoding, name it with --encoding"
         return None
-
-
-def _has_content(cells: list[bytes]) -> bool:
-    return any(cell.strip() not in (b"", b'""') for cell in cells)

@@ -33,7 +33,8 @@ class DecimalMark:
 
     def with_points(self, batch: pa.RecordBatch, numeric: Iterable[str]) -> pa.RecordBatch:
         """The batch with the numbers in these columns written as in JSON."""
-        columns = {name: batch.column(name) for name in numeric if name in batch.schema.names}
+        present = set(batch.schema.names)
+        columns = {name: batch.column(name) for name in numeric if name in present}
         if not self._is_settled:
             (self._hint if self._comma_delimited else self._observe)(columns)
         if self._is_comma:

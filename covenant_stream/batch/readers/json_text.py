@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from covenant_stream.batch.readers.streams import Blocks
 from covenant_stream.batch.source import Chunk, Source, UnreadableError
 from covenant_stream.engine.lines import LineSplitter
-from covenant_stream.engine.payloads import MAX_RECORD_BYTES
+from covenant_stream.engine.payloads import MAX_RECORD_BYTES, TOO_DEEP
 
+_DEEPEST_FOLLOWED = 200_000
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+' % _STRING, re.DOTALL)
 _SCALAR = re.compile(rb'%b|[^\s,"\[\]{}]++' % _STRING, re.DOTALL)
@@ -39,7 +40,11 @@ def read_ndjson(source: Source, text: Blocks) -> Iterator[Chunk]:
 
 
 def _is_cut_short(line: bytes) -> bool:
-    return line.startswith(b"{") and _value_end(line, 0) is None
+    try:
+        return line.startswith(b"{") and _value_end(line, 0) is None
+    except UnreadableError:
+        # Too deep to follow, which the judge will say of its row.
+        return False
 
 
 def has_json_lines(head: bytes) -> bool:
@@ -60,9 +65,11 @@ def read_json(source: Source, text: Blocks) -> Iterator[Chunk]:
 
 def _values(text: Blocks, state: str) -> Iterator[bytes]:
     held, lines_before, at = b"", 0, 0
-    for block in text:
+    blocks = iter(text)
+    # An unfinished value is scanned again from its start, so each retry brings as much again.
+    while more := _at_least(len(held) - at, blocks):
         lines_before += held.count(b"\n", 0, at)
-        held, at, values = held[at:] + block, 0, []
+        held, at, values = held[at:] + more, 0, []
         while (at := _skip(_SPACE, held, at)) < len(held):
             mark = held[at : at + 1]
             if (state, mark) in _AFTER_MARK:
@@ -82,6 +89,15 @@ def _values(text: Blocks, state: str) -> Iterator[bytes]:
             yield b"\n".join([*values, b""])
     if at < len(held) or state not in ("closed", "sequence"):
         raise UnreadableError("it is truncated or corrupt: the JSON is never closed")
+
+
+def _at_least(size: int, blocks: Iterator[bytes]) -> bytes:
+    gathered = bytearray()
+    for block in blocks:
+        gathered += block
+        if len(gathered) > size:
+            break
+    return bytes(gathered)
 
 
 def _complaint(state: str, mark: bytes) -> str:
@@ -107,5 +123,7 @@ def _value_end(text: bytes, at: int) -> int | None:
         depth += 1 if text[at] in b"[{" else -1
         if not depth:
             return at + 1
+        if depth > _DEEPEST_FOLLOWED:
+            raise UnreadableError(f"a record is {TOO_DEEP}")
         at = _skip(_TO_BRACKET, text, at + 1)
     return None

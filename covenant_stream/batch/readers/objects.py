@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from covenant_stream.engine.natives import Opaque, json_value
-from covenant_stream.engine.payloads import MAX_RECORD_BYTES, too_deep, with_exact_digits
+from covenant_stream.engine.payloads import MAX_RECORD_BYTES, SHALLOW_BYTES, too_deep, with_exact_digits
 
 BATCH_RECORDS = 1000
 UNREADABLE = Opaque("<unreadable>")
@@ -50,4 +50,6 @@ def parse_record(payload: bytes) -> Any:
         record = orjson.loads(payload)
     except orjson.JSONDecodeError:
         return UNREADABLE
-    return UNREADABLE if too_deep(payload, record) else with_exact_digits(payload, record)
+    if len(payload) > SHALLOW_BYTES and too_deep(payload, record):
+        return UNREADABLE
+    return with_exact_digits(payload, record)

@@ -48,8 +48,10 @@ def command(
     from covenant_stream.batch.checking import check_source, share_budget
     from covenant_stream.batch.inputs import expand
     from covenant_stream.cli.progress import progress_line
+    from covenant_stream.cli.tuning import tune_for_throughput
     from covenant_stream.contract.loading import load_contract
 
+    tune_for_throughput()
     contract = load_contract(settings["contract"], allow_unenforced=settings["allow_unenforced"])
     consumer = None
     if settings["as_consumer"]:

@@ -66,7 +66,9 @@ def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | Non
     from covenant_stream.batch.infer.draft import Draft
     from covenant_stream.batch.infer.guesses import Guesser
     from covenant_stream.batch.infer.sample import Sample
+    from covenant_stream.cli.tuning import tune_for_throughput
 
+    tune_for_throughput()
     if bool(data) == bool(topic):
         raise click.UsageError("give either DATA or --topic", click.get_current_context())
     if out and os.path.lexists(out):
