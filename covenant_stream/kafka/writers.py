@@ -1,6 +1,7 @@
 """Delivers a cycle's rows, and tells what a failure means. At-least-once needs no more than that."""
 
 import threading
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
@@ -39,6 +40,9 @@ _REFUSALS = {
 }
 _KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
 RAISED = (KafkaException, SystemError)
+
+# A failed producer repeats its error as a warning when it is closed, outside the log and its format.
+warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
 
 
 def error_in(failure: BaseException) -> KafkaError:
