@@ -1,10 +1,11 @@
-"""Reports as JUnit XML: a suite for each file, and a case for each field and for the file as a whole."""
+"""Reports as JUnit XML: a suite for each file, and a case for the file, each field and each promise."""
 
 import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from covenant_stream.contract.wording import counted, printable
+from covenant_stream.engine.quality import BREACHED
 from covenant_stream.engine.report import Report
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
@@ -37,7 +38,7 @@ def _add_suite(root: ElementTree.Element, report: Report) -> None:
         if not counts:
             continue
         summary = f"{counted(sum(counts.values()), 'violation')}: {', '.join(counts)}"
-        if not report.passed and label in report.blocking_labels:
+        if not report.within_budget and label in report.blocking_labels:
             detail = ElementTree.SubElement(case, "failure", message=summary, type=next(iter(counts)))
         else:
             detail = ElementTree.SubElement(case, "system-out")
@@ -47,4 +48,8 @@ def _add_suite(root: ElementTree.Element, report: Report) -> None:
             if report.label_of(violation) == label
         ]
         detail.text = "\n".join(map(_text, [summary, *messages]))
+    for promise in report.promises:
+        case = ElementTree.SubElement(suite, "testcase", classname=classname, name=_text(promise.clause))
+        if promise.state == BREACHED:
+            ElementTree.SubElement(case, "failure", message=promise.finding, type=promise.term)
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_text, str(report).split("\n")))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import counted, printable
+from covenant_stream.engine.quality import BREACHED, Standing
 from covenant_stream.engine.verdict import UNDECLARED, Violation
 
 NAMED_UNDECLARED = 100
@@ -40,6 +41,8 @@ class Report:
     per_rule: dict[tuple[str, str], int] = field(default_factory=dict)
     """Counts by field and rule, in order of first appearance."""
     samples: list[Sample] = field(default_factory=list, repr=False)
+    promises: list[Standing] = field(default_factory=list)
+    """How the quality thresholds and freshness fare."""
     notes: list[str] = field(default_factory=list)
     """What the reader worked out or skipped."""
     _undeclared: set[str] = field(default_factory=set, init=False, repr=False)
@@ -67,6 +70,10 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        return self.within_budget and all(promise.state != BREACHED for promise in self.promises)
+
+    @property
+    def within_budget(self) -> bool:
         return not self.blocking or self.blocking + self.blocking_elsewhere <= self.max_violations
 
     def __bool__(self) -> bool:
@@ -95,6 +102,7 @@ class Report:
                 for (label, rule), count in self.per_rule.items()
             ],
             "samples": [violation.as_json(self.model, row) for row, violation in self.samples],
+            "promises": [promise.as_json() for promise in self.promises] or None,
             "notes": self.notes or None,
             "unenforced": [term.path for term in contract.unenforced] or None,
         }
@@ -109,12 +117,15 @@ class Report:
             f"{self.status.upper()}{' (partial)' if contract.unenforced else ''}  {self.source}  [{scope}]",
             f"  rows checked: {self.rows}   violations: {self.violations}{self._leniency()}",
         ]
-        if contract.owner and self.violations:
+        if contract.owner and self.status != "pass":
             lines.append(f"  contract owner: {contract.owner}")
         lines += [f"  note: {note}" for note in self.notes]
         if contract.unenforced:
             lines.append(f"  partial: {counted(len(contract.unenforced), 'term')} not enforced:")
             lines += [f"    {term.path}" for term in contract.unenforced]
+        if self.promises:
+            lines.append("  promises:")
+            lines += [f"    {each.state:8}  {each.clause}: {each.finding}" for each in self.promises]
         return "\n".join(map(printable, lines + self._details()))
 
     def _leniency(self) -> str:
@@ -122,7 +133,9 @@ class Report:
         if self.violations > self.blocking:
             remarks.append(f"{self.violations - self.blocking} under warn")
         if self.blocking and self.max_violations:
-            remarks.append(f"{'within' if self.passed else 'over'} the budget of {self.max_violations}")
+            remarks.append(
+                f"{'within' if self.within_budget else 'over'} the budget of {self.max_violations}"
+            )
         return f" ({', '.join(remarks)})" if remarks else ""
 
     def _details(self) -> list[str]:

@@ -24,6 +24,15 @@ Examples:
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 
+def _instant(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    from covenant_stream.contract.kinds import KINDS
+    from covenant_stream.contract.values import epoch_ms
+
+    if text is not None and not KINDS["timestamp"].takes(text):
+        raise click.BadParameter("give a timestamp with its zone, such as 2026-03-01T12:00:00Z")
+    return None if text is None else epoch_ms(text)
+
+
 @click.command(epilog=_EPILOG)
 @click.argument("data", nargs=-1, required=True)
 @contract_flags()
@@ -36,6 +45,12 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
     help="Violations to tolerate over all files, in place of the contract's budget.",
 )
 @click.option("--as-consumer", type=FILE, help="Check only the fields that this consumer manifest declares.")
+@click.option(
+    "--now",
+    metavar="TIMESTAMP",
+    callback=_instant,
+    help="Judge freshness at this time, and lateness as if every row had arrived then.",
+)
 @data_flags
 def command(
     data: tuple[str, ...], model: str | None, output_format: str, junit: Path | None, **settings: Any
@@ -62,7 +77,10 @@ def command(
         contract, consumer = narrow_contract(contract, manifest, model), manifest.id
     options = read_options(settings)
     with progress_line() as progress:
-        reports = [check_source(name, contract, model, options, progress) for name in expand(data, options)]
+        reports = [
+            check_source(name, contract, model, options, progress, settings["now"])
+            for name in expand(data, options)
+        ]
     share_budget(reports, settings["max_violations"])
     for report in reports:
         report.as_consumer = consumer
