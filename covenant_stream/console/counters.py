@@ -45,6 +45,12 @@ class Counters:
         with self._lock:
             return [each[contract_id] for each in self._latest.values() if contract_id in each]
 
+    def span(self, contract_id: str) -> float:
+        """The seconds that its history covers."""
+        with self._lock:
+            flows = self._flows.get(contract_id)
+            return flows[-1].end - flows[0].end if flows else 0
+
     def series(self, contract_id: str, window: int) -> list[dict[str, Any]]:
         """Points up to the last thing measured. One with nothing measured has no rate, which is not 0."""
         with self._lock:

@@ -15,6 +15,7 @@ from covenant_stream.stream.dead_letters.selection import Selection
 
 Query = Mapping[str, str]
 
+_SHORTEST_WINDOW, _USUAL_WINDOW = 60, 300
 _TOP_VIOLATIONS = 20
 _LISTED_LETTERS = 200
 _MOST_CONTRACTS = 200
@@ -26,10 +27,12 @@ def overview(watch: Watch, query: Query) -> dict[str, Any]:
     known = sorted(watch.catalog.contracts.keys() | watch.counters.contract_ids())
     ids = list(dict.fromkeys([*known, *sorted({each.contract_id for each in letters})]))[:_MOST_CONTRACTS]
     chosen = query["contract"] if query.get("contract") in ids else next(iter(ids), None)
-    window = min(max(_whole(query.get("window"), 300), 60), LONGEST_WINDOW_SECONDS)
+    # Until there is more to draw, the shortest window makes the most of it.
+    usual = _USUAL_WINDOW if watch.counters.span(chosen or "") > _SHORTEST_WINDOW else _SHORTEST_WINDOW
+    window = min(max(_whole(query.get("window"), usual), _SHORTEST_WINDOW), LONGEST_WINDOW_SECONDS)
     own = [each for each in letters if each.contract_id == chosen]
     return {
-        "sources": [{"name": name, "problem": problem} for name, problem in watch.sources.items()],
+        "sources": [{"name": name, "problem": problem} for name, problem in watch.sources],
         "contracts": [{"id": each, "troubled": _troubled(watch, each)} for each in ids],
         "contract": None if chosen is None else _contract(watch, chosen, own, window),
     }
@@ -102,6 +105,7 @@ def _contract(watch: Watch, contract_id: str, letters: Sequence[Shown], window: 
         "description": contract and contract.description,
         "consumers": contract and watch.catalog.consumers(contract),
         "totals": _totals(readings),
+        "window": window,
         "series": watch.counters.series(contract_id, window),
         "violations": _violations(readings, letters),
         "promises": promises(contract, readings),

@@ -42,9 +42,9 @@ class Watch:
         return bool(self._feeds)
 
     @property
-    def sources(self) -> dict[str, str | None]:
-        """What is wrong with each, if anything."""
-        return self.counters.problems | self._feed_problems | self.catalog.problems
+    def sources(self) -> list[tuple[str, str | None]]:
+        """Each one's name, and what is wrong with it, if anything."""
+        return [*self.counters.problems.items(), *self._feed_problems.items(), *self.catalog.problems.items()]
 
     def close(self) -> None:
         self._stopping.set()

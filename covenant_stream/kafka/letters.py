@@ -28,6 +28,12 @@ def letters_of(records: Records) -> Batch:
     return batch
 
 
+def from_topic(raw: str, batch: Batch) -> list[tuple[Source, Letter]]:
+    """Several routes may share a place for their dead letters."""
+    letters = (each for each in batch if isinstance(each, Letter))
+    return [(each.source, each) for each in letters if each.source and each.source.topic == raw]
+
+
 def _source_in(headers: Headers) -> Source | None:
     """The Rust Covenant names the source in headers only."""
     named = dict(headers)

@@ -6,7 +6,7 @@ import click
 import orjson
 
 from covenant_stream.cli.flags import FILE, format_flag, setting
-from covenant_stream.cli.gate_flags import gate_flags
+from covenant_stream.cli.gate_flags import verdict_flags
 from covenant_stream.cli.kafka_flags import worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
 
@@ -24,7 +24,7 @@ Examples:
     "--limit", type=click.IntRange(0), default=20, show_default=True, help="How many to list of each problem."
 )
 @format_flag("human", "json")
-@gate_flags
+@verdict_flags
 @worker_flags
 @setting("--dlq", type=FILE, help="The file that the worker appends dead letters to.")
 def command(**settings: Any) -> int:

@@ -10,7 +10,7 @@ import click
 import orjson
 
 from covenant_stream.cli.flags import FILE, format_flag, setting, together
-from covenant_stream.cli.gate_flags import gate_flags, gate_options
+from covenant_stream.cli.gate_flags import gate_options, verdict_flags
 from covenant_stream.cli.kafka_flags import cluster_flags, route_flags
 from covenant_stream.cli.letter_flags import selection_flags, selection_of
 from covenant_stream.errors import CovenantError
@@ -123,7 +123,7 @@ Examples:
     help="Also send what is held back for this reason. Repeatable.",
 )
 @selection_flags
-@gate_flags
+@verdict_flags
 @route_flags
 @setting("--ledger-topic", metavar="TOPIC", help="Remembers what was sent.  [default: <from>.replayed]")
 @format_flag("human", "json")

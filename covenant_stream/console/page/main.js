@@ -3,7 +3,7 @@ import { closeLetter, refreshLetters, stepLetter } from "./letters.js";
 import { showOverview, showStatus } from "./overview.js";
 
 const REFRESH_MS = 2000;
-const START = { contract: "", window: "300", rule: "", field: "", search: "" };
+const START = { contract: "", window: "", rule: "", field: "", search: "" };
 const search = byId("search");
 let latestRequest = 0;
 let place;

@@ -28,7 +28,7 @@ export function showOverview({ sources, contracts, contract }, place, go) {
   if (!contract) return;
 
   document.title = `${contract.id} · Covenant console`;
-  const { totals, series, violations, promises, consumers, ...about } = contract;
+  const { totals, series, violations, promises, consumers, window: _, ...about } = contract;
   draw(byId("about"), about, () => heading(about));
   draw(byId("totals"), totals, () => totals && figures(totals));
   draw(byId("violations"), [violations, place.rule, place.field], () => ranking(violations, place, go));
@@ -38,7 +38,7 @@ export function showOverview({ sources, contracts, contract }, place, go) {
   throughput.show(series.map(({ time, rate }) => ({ time, value: rate })), absent);
   share.show(series.map(({ time, blocked_share }) => ({ time, value: blocked_share })), absent);
   for (const button of byId("windows").children) {
-    button.setAttribute("aria-pressed", button.dataset.window === place.window);
+    button.setAttribute("aria-pressed", button.dataset.window === String(contract.window));
   }
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from covenant_stream.contract.hashing import sha256
+from covenant_stream.engine.envelope import Source
 from covenant_stream.kafka.audit.spill import Rows, Spill, make_rows
 from covenant_stream.kafka.records import Records
 from covenant_stream.stream.dead_letters.letter import Letter
@@ -81,11 +82,9 @@ class Books:
     def close(self) -> None:
         self._cleanup.close()
 
-    def add_letters(self, letters: Iterable[Letter]) -> None:
+    def add_letters(self, letters: Iterable[tuple[Source, Letter]]) -> None:
         entries = []
-        for letter in letters:
-            assert letter.source is not None
-            _, partition, offset, _ = letter.source
+        for (_, partition, offset, _), letter in letters:
             held = self._raw.get(partition, range(0))
             self.first_lettered[partition] = min(offset, self.first_lettered.get(partition, offset))
             payload_hash = letter.sha256 or ""

@@ -16,11 +16,11 @@ from covenant_stream.kafka.audit.books import Books, Role
 from covenant_stream.kafka.audit.horizon import Horizon
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.letters import topic_letters
+from covenant_stream.kafka.letters import from_topic, topic_letters
 from covenant_stream.kafka.reader import READING, Ranges, TopicReader, whole_topic
 from covenant_stream.kafka.route import Route
 from covenant_stream.stream.dead_letters.files import Batch, file_letters
-from covenant_stream.stream.dead_letters.letter import Letter, Stray
+from covenant_stream.stream.dead_letters.letter import Stray
 
 _COMMITTED_SECONDS = 60.0
 
@@ -116,12 +116,7 @@ class _Audit:
         return chain([next(batches)], batches)
 
     def _add_letters(self, batch: Batch) -> None:
-        own = [
-            each
-            for each in batch
-            if isinstance(each, Letter) and each.source and each.source.topic == self._route.raw
-        ]
-        self.books.add_letters(own)
+        self.books.add_letters(from_topic(self._route.raw, batch))
         # A line that a crash tore is written again in full, but nothing tears a Kafka record.
         places = [each.position for each in batch if isinstance(each, Stray)]
         strays = [
@@ -158,14 +153,20 @@ class _Audit:
 
 def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dict[int, int]:
     """Asks without joining the group."""
+    asked = [TopicPartition(topic, number) for number in range(partitions)]
+    deadline = time.monotonic() + _COMMITTED_SECONDS
     with closing(cluster.connection.open(Consumer, fixed={**READING, "group.id": group})) as consumer:
-        try:
-            asked = [TopicPartition(topic, number) for number in range(partitions)]
-            found = consumer.committed(asked, _COMMITTED_SECONDS)
-        except KafkaException as failure:
-            error = error_of(failure)
-            cause = "grant Describe on it" if is_denial(error) else cluster.connection.scrub(error.str())
-            raise CovenantError(f"cannot read the offsets of group {group}: {cause}") from failure
+        while True:
+            try:
+                found = consumer.committed(asked, 1.0)
+                break
+            except KafkaException as failure:
+                # A denial comes as an event, while the call only times out.
+                event = consumer.poll(0.1)
+                error = (None if event is None else event.error()) or error_of(failure)
+            if is_denial(error) or time.monotonic() > deadline:
+                cause = "grant Describe on it" if is_denial(error) else cluster.connection.scrub(error.str())
+                raise CovenantError(f"cannot read the offsets of group {group}: {cause}")
     committed = {each.partition: each.offset for each in found if each.offset >= 0}
     if not committed:
         raise CovenantError(f"group {group} has committed nothing on topic {topic}: check --group")

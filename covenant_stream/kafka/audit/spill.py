@@ -21,6 +21,8 @@ ROW = np.dtype(
 Rows = NDArray[Any]
 
 ROWS_IN_MEMORY = 200_000
+_BUCKETS_IN_MEMORY = 8
+"""Larger buckets would fit, but their arrays leave holes in the heap that add up."""
 
 
 def make_rows(digests: Any, partitions: Any, offsets: Any, roles: Any) -> Rows:
@@ -34,7 +36,7 @@ class Spill:
     def __init__(self, folder: Path, expected_rows: int) -> None:
         folder.mkdir()
         self._folder = folder
-        self._buckets = min(expected_rows // ROWS_IN_MEMORY + 1, 4096)
+        self._buckets = min(expected_rows * _BUCKETS_IN_MEMORY // ROWS_IN_MEMORY + 1, 4096)
         self._waiting: list[Rows] = []
         self._waiting_rows = 0
 
@@ -50,10 +52,11 @@ class Spill:
         A bucket is folded piece by piece, so millions of equal records take no more memory than one.
         """
         self._flush()
+        piece = np.empty(ROWS_IN_MEMORY, ROW)
         for path in sorted(self._folder.iterdir()):
             folded = np.zeros(0, ROW)
             with path.open("rb") as file:
-                while len(rows := np.fromfile(file, ROW, ROWS_IN_MEMORY)):
+                while len(rows := piece[: file.readinto(piece.view(np.uint8).data) // ROW.itemsize]):
                     if adjust:
                         adjust(rows)
                     folded = _fold(np.concatenate((folded, rows)))

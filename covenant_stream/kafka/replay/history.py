@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from xxhash import xxh3_128_digest
 
@@ -57,13 +58,24 @@ def _stretches(places: Iterable[Place]) -> Iterator[tuple[int, range]]:
     return ((partition, range(first, last + 1)) for partition, first, last in stretches)
 
 
+class _Sighting(NamedTuple):
+    offset: int
+    timestamp: int
+    in_raw: bool
+    """False if only a dead letter tells of it."""
+
+
 class LatestValues:
     """Where the newest record of each of some keys lies, on a route whose readers keep only the newest."""
 
-    def __init__(self, cluster: Cluster, raw: str, keys: Iterable[bytes]) -> None:
+    def __init__(self, cluster: Cluster, raw: str, lettered: Iterable[tuple[bytes, Source]]) -> None:
+        """`lettered` has the key and the source of every dead letter."""
         self._cluster, self._raw = cluster, raw
-        self._newest: dict[bytes, dict[int, tuple[int, int]]] = {xxh3_128_digest(key): {} for key in keys}
+        self._newest: dict[bytes, dict[int, _Sighting]] = {}
         self._read: dict[int, int] = defaultdict(int)
+        for key, source in lettered:
+            newest = self._newest.setdefault(xxh3_128_digest(key), {})
+            _note(newest, source.partition, _Sighting(source.offset, source.timestamp or -1, False))
 
     def catch_up(self) -> None:
         """Call it just before each transaction, to leave a producer as little time as can be to overtake."""
@@ -75,7 +87,8 @@ class LatestValues:
             for records in reader:
                 for index, key in enumerate(records.keys):
                     if key is not None and (newest := self._newest.get(xxh3_128_digest(key))) is not None:
-                        newest[records.partitions[index]] = records.offsets[index], records.timestamps[index]
+                        partition, offset = records.place(index)
+                        _note(newest, partition, _Sighting(offset, records.timestamps[index], True))
         self._read.update((partition, offsets.stop) for partition, offsets in ranges.items())
 
     def objection(self, source: Source, candidate: Candidate) -> tuple[str, str] | None:
@@ -83,10 +96,16 @@ class LatestValues:
         if candidate.key is None:
             return None
         newest = self._newest.get(xxh3_128_digest(candidate.key), {})
-        for partition, (offset, timestamp) in newest.items():
+        for partition, (offset, timestamp, _) in newest.items():
             # A key moves to another partition when partitions are added.
             if offset > source.offset if partition == source.partition else timestamp >= candidate.timestamp:
                 return "superseded", "its key has since had a newer value or a tombstone"
-        if newest.get(source.partition, (None,))[0] != source.offset:
+        own = newest.get(source.partition)
+        if not (own and own.in_raw and own.offset == source.offset):
             return UNVERIFIED, "the raw topic no longer shows whether its key has had a newer value"
         return None
+
+
+def _note(newest: dict[int, _Sighting], partition: int, sighting: _Sighting) -> None:
+    if partition not in newest or sighting.offset >= newest[partition].offset:
+        newest[partition] = sighting

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 from covenant_stream.engine.envelope import Source
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.letters import topic_letters
+from covenant_stream.kafka.cluster import Cluster, Topic
+from covenant_stream.kafka.letters import from_topic, topic_letters
 from covenant_stream.kafka.reader import whole_topic
 from covenant_stream.kafka.replay.history import LatestValues, recover
 from covenant_stream.kafka.replay.ledger import Ledger
@@ -40,7 +40,7 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
         # Only after the sender has fenced every other one is the ledger complete.
         ledger.load(cluster)
         latest = None
-        if raw.compacted or valid.compacted or route.gate.envelope == "debezium":
+        if _may_be_compacted(raw) or _may_be_compacted(valid) or route.gate.envelope == "debezium":
             keys = _keys(cluster, route.raw, topic_letters(cluster, route.dlq_topic, ranges))
             latest = LatestValues(cluster, route.raw, keys)
         replay = _Replay(cluster, route.raw, retrial, ledger, sender, latest)
@@ -49,12 +49,17 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
                 replay.handle(batch[start : start + _PER_TRANSACTION])
 
 
-def _keys(cluster: Cluster, raw: str, batches: Iterator[Batch]) -> Iterator[bytes]:
+def _may_be_compacted(topic: Topic) -> bool:
+    """Every topic has a size limit, so one without is one whose settings the broker would not tell."""
+    return topic.compacted or topic.max_bytes is None
+
+
+def _keys(cluster: Cluster, raw: str, batches: Iterator[Batch]) -> Iterator[tuple[bytes, Source]]:
     for batch in batches:
-        letters = [each for each in batch if isinstance(each, Letter)]
-        keyless = [(each.source, each) for each in letters if each.source and "key" in each.dropped]
-        yield from (each.key for each in letters if each.key is not None)
-        yield from (each.key for each in recover(cluster, raw, keyless).values() if each.key is not None)
+        own = from_topic(raw, batch)
+        yield from ((letter.key, source) for source, letter in own if letter.key is not None)
+        originals = recover(cluster, raw, [each for each in own if "key" in each[1].dropped])
+        yield from ((each.key, source) for source, each in originals.items() if each.key is not None)
 
 
 class _Replay:

@@ -14,10 +14,12 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.connection import Connection, error_of, is_denial
 from covenant_stream.kafka.replay.ledger import entry
-from covenant_stream.kafka.writers import _REFUSALS
+from covenant_stream.kafka.writers import _KNOCK_ON, _REFUSALS
 from covenant_stream.stream.dead_letters.retrial import Candidate
 
 _WAIT_SECONDS = 30.0
+_ATTEMPTS = 3
+_AFTERMATH = {*_KNOCK_ON, KafkaError._STATE}
 _TRANSACTION_MS = 20_000
 """How long a replay that was killed can hold up the gate, which reads only committed records."""
 
@@ -32,6 +34,7 @@ class Sender:
         defaults = {
             "message.max.bytes": 100_000_000,
             "batch.size": max(1, min(1_000_000, (raw.max_bytes or 1_000_000) - 256)),
+            "partitioner": "murmur2_random",
             "retry.backoff.ms": 10,
             "transaction.timeout.ms": _TRANSACTION_MS,
         }
@@ -48,11 +51,11 @@ class Sender:
         """The sources that were sent. One record that the topic refuses does not keep back the others."""
         if not items:
             return []
-        error = self._attempt(items)
-        if error is None:
+        refusal = self._refusal(items)
+        if refusal is None:
             return [source for source, _ in items]
         if len(items) == 1:
-            refused(items[0][1], f"topic {self._raw.name} refuses it: {error.str().removeprefix('Broker: ')}")
+            refused(items[0][1], f"topic {self._raw.name} refuses it: {refusal}")
             return []
         half = len(items) // 2
         return self.send(items[:half], refused) + self.send(items[half:], refused)
@@ -63,8 +66,21 @@ class Sender:
         with suppress(KafkaException):
             self._producer.close()
 
-    def _attempt(self, items: Sequence[Item]) -> KafkaError | None:
-        """The refusal, if there was one; then nothing was written."""
+    def _refusal(self, items: Sequence[Item]) -> str | None:
+        """Why nothing was written, or None if all was."""
+        for _ in range(_ATTEMPTS):
+            if not (errors := self._attempt(items)):
+                return None
+            self._abort(errors)
+            if refusal := next((error for error in errors if error.code() in _REFUSALS), None):
+                return refusal.str().removeprefix("Broker: ")
+            # An abort can leave the client's sequence numbers off, which one more abort mends.
+            if cause := next((error for error in errors if error.code() not in _AFTERMATH), None):
+                raise self._failure(cause)
+        raise self._failure(errors[0])
+
+    def _attempt(self, items: Sequence[Item]) -> list[KafkaError]:
+        """Empty if it committed. Otherwise the list goes on growing until the transaction is aborted."""
         copies: list[tuple[Source, Source]] = []
         errors: list[KafkaError] = []
 
@@ -88,13 +104,14 @@ class Sender:
                     timestamp=max(candidate.timestamp or 1, 0),
                     headers=list(candidate.headers),
                 )
-            self._producer.flush(_WAIT_SECONDS)
-            if len(copies) == len(items):
+            # After a refusal the rest wait for the abort, so there is no point in waiting for them.
+            while self._producer.flush(0.05) and not errors:
+                pass
+            if not errors:
                 self._commit(copies)
-                return None
         except KafkaException as failure:
             errors.append(error_of(failure))
-        return self._give_up(errors)
+        return errors
 
     def _commit(self, copies: list[tuple[Source, Source]]) -> None:
         now = utc_stamp(int(time.time()))
@@ -111,15 +128,16 @@ class Sender:
                     raise KafkaException(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE)) from None
                 self._producer.poll(0.05)
 
-    def _give_up(self, errors: list[KafkaError]) -> KafkaError:
+    def _abort(self, errors: list[KafkaError]) -> None:
+        try:
+            # This cannot succeed here, but its error tells why the transaction failed, if no report does.
+            self._producer.begin_transaction()
+        except KafkaException as failure:
+            errors.append(error_of(failure))
         try:
             self._producer.abort_transaction(_WAIT_SECONDS)
         except KafkaException as failure:
-            cause = error_of(failure)
-            raise self._failure(cause if cause.fatal() or not errors else errors[0]) from failure
-        if refusal := next((error for error in errors if error.code() in _REFUSALS), None):
-            return refusal
-        raise self._failure(errors[0] if errors else KafkaError(KafkaError._TIMED_OUT))
+            raise self._failure(next(filter(is_denial, errors), error_of(failure))) from failure
 
     def _failure(self, error: KafkaError) -> CovenantError:
         if is_denial(error):

@@ -14,6 +14,8 @@ from covenant_stream.stream.dead_letters.letter import Complaint, Letter
 
 HIDDEN = "(hidden)"
 _INDEX = re.compile(r"\[[0-9]+\]")
+_STEP = re.compile(r"[.\[]")
+_NO_DETAILS = "the details are hidden, as they may be sensitive"
 _TEXT_LIMIT = 64 * 1024
 _NEEDS_CONTRACT = "hidden, as the contract has sensitive fields; give the contract with -c to see the rest"
 _NOT_A_RECORD = "hidden, as the contract has sensitive fields and this cannot be read as a record"
@@ -50,15 +52,18 @@ class _Mask:
         """A field may have become sensitive after the judge quoted it."""
         if self._judge_hid_all:
             return complaint
+        if self.root is None:
+            # Any step of the path but the first may be the key of a sensitive map.
+            return Complaint(_STEP.split(complaint.field)[0], complaint.rule, _NO_DETAILS)
         label = self.label(complaint)
         if within := next((each for each in self._labels if _is_below(label, each)), None):
-            return Complaint(within, complaint.rule, f"the details are {HIDDEN}")
+            return Complaint(within, complaint.rule, _NO_DETAILS)
         if complaint.rule in ("required_missing", "null_not_allowed", "unexpected_field"):
             return complaint
-        declared = complaint.rule != "check" and self.root and _locate(self.root, complaint.field, "")
+        declared = complaint.rule != "check" and _locate(self.root, complaint.field, "")
         if declared and not self._holds_sensitive(label) and (complaint.value or "")[:1] not in ("{", "["):
             return complaint
-        return Complaint(complaint.field, complaint.rule, f"the details are {HIDDEN}")
+        return Complaint(complaint.field, complaint.rule, _NO_DETAILS)
 
     def value(self, value: Any, field: Field | None, label: str) -> Any:
         if field is None or label in self._labels:
@@ -87,7 +92,7 @@ class _Mask:
 
 
 def _is_below(label: str, parent: str) -> bool:
-    return label.startswith((f"{parent}.", f"{parent}["))
+    return not parent or label.startswith((f"{parent}.", f"{parent}["))
 
 
 def _locate(field: Field, path: str, label: str) -> tuple[str, Field] | None:
@@ -105,7 +110,7 @@ def _locate(field: Field, path: str, label: str) -> tuple[str, Field] | None:
             return found
     if field.values:
         # A map's key may hold dots itself, so the shortest one that leads somewhere is taken.
-        for end in [*(step.start() for step in re.finditer(r"[.\[]", path)), len(path)][-16:]:
+        for end in [*(step.start() for step in _STEP.finditer(path)), len(path)][-16:]:
             if found := _locate(field.values, path[end:], join_path(label, "*")):
                 return found
     return next(

@@ -1,0 +1,176 @@
+"""What the console serves, to whom, and from which sources."""
+
+import json
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+from confluent_kafka import Producer
+
+from covenant_stream.cli import run
+from covenant_stream.console.counters import Counters
+from covenant_stream.console.inbox import KEPT_LETTERS
+from covenant_stream.console.promises import promises
+from covenant_stream.console.readings import Clause, Reading
+from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.connection import Connection
+from tests.support.cli import COVENANT
+from tests.support.dead_letters import contract_text, envelopes, order, orders_text, write_lines
+from tests.support.kafka_client import Kafka, Topics
+from tests.support.kafka_worker import QUICK_GROUP
+
+
+def test_only_a_get_for_a_loopback_name_is_answered(start_console):
+    console = start_console()
+    for host in ("localhost:8000", "127.0.0.1", "[::1]:9465"):
+        assert console.request("/", Host=host).status == 200
+    for host in (
+        "example.com",
+        "localhost.example.com",
+        "127.0.0.1.example.com",
+        "localhost:1@example.com",
+        "",
+    ):
+        assert [console.request(path, Host=host).status for path in ("/", "/api/overview")] == [403, 403]
+    assert console.request("/api/overview", "POST").status == 501
+    for path in ("/../server.py", "/api/letter?id=x", "/api/letter?id=1"):
+        assert console.request(path).status == 404
+    policy = console.request("/").headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "nothing to show"),
+        (["--dlq", "x", "--http", "0.0.0.0:0"], "loopback only"),
+        (["--metrics", "file:///metrics"], "--metrics takes a URL"),
+        (["--dlq", "x", "-c", "absent.yaml"], "absent.yaml"),
+    ],
+)
+def test_mistakes_are_named(capsys, arguments, message):
+    assert run(["console", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_command_serves_until_it_is_stopped(tmp_path):
+    command = [*COVENANT, "console", "--dlq", tmp_path / "dead.ndjson", "--http", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        line = process.stderr.readline()
+        process.send_signal(signal.SIGTERM)
+        assert re.search(r"http://127\.0\.0\.1:\d+/", line)
+        assert process.wait(60) == 0
+
+
+def test_a_field_made_sensitive_is_hidden_in_letters_already_held(start_console, tmp_path):
+    contract, fields = tmp_path / "orders.yaml", "pin: {type: integer, sensitive: false}"
+    contract.write_text(contract_text(fields))
+    dead = write_lines(tmp_path / "dead", envelopes(contract.read_text(), [b'{"pin": "s3cret"}']))
+    console = start_console(contracts=[contract], dlq_files=[dead])
+    console.wait("letters", lambda found: found["matching"], contract="orders", search="s3cret")
+    contract.write_text(contract_text(fields.replace("false", "true")))
+    console.wait("letters", lambda found: not found["matching"], contract="orders", search="s3cret")
+    contract.write_text("broken: [")
+    console.wait("overview", lambda found: any(source["problem"] for source in found["sources"]))
+    assert "s3cret" not in json.dumps(
+        [console.api("letter", id=1), console.api("letters", contract="orders")]
+    )
+
+
+def test_only_the_newest_letters_are_held_and_bad_sources_are_named(start_console, tmp_path):
+    lines = envelopes(orders_text("EUR"), list(map(order, range(KEPT_LETTERS + 500))))
+    dead = write_lines(tmp_path / "dead", [*lines, b"torn"])
+    console = start_console(dlq_files=[dead], stats_files=[dead])
+    found = console.wait("letters", lambda found: found["unreadable"], contract="orders")
+    assert found["held"] == KEPT_LETTERS
+    assert console.api("letter", id=found["letters"][0]["id"])["row"] == KEPT_LETTERS + 499
+    console.wait("overview", lambda found: "--stats file" in json.dumps(found["sources"]))
+
+
+@pytest.fixture(params=["real", "embedded"])
+def cluster(request):
+    """A client and a route, on Apache Kafka or on the broker that `covenant demo` uses."""
+    if request.param == "real":
+        kafka = request.getfixturevalue("kafka")
+        yield kafka, kafka.route(2)
+        return
+    host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (broker,) = host.list_topics(timeout=30).brokers.values()
+    route = Topics(f"{broker.host}:{broker.port}", "raw", "valid", "dead", "group")
+    for topic in route[1:4]:
+        host.list_topics(topic, timeout=30)
+    yield Kafka(route.brokers), route
+
+
+def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_console, tmp_path):
+    (kafka, route), contract = cluster, tmp_path / "orders.yaml"
+    promised = "quality: [{max_violation_rate: 0.1}], sla: {max_silence: 1h}"
+    contract.write_text(contract_text("currency: {type: string, allowed: [EUR]}", more=promised))
+    kafka.produce(route.raw, [order(1, "EUR"), {"value": order(2), "key": b"second"}])
+    worker = start_worker("-c", contract, *route.flags, *QUICK_GROUP)
+    worker.wait_records(2)
+    console = start_console(dlq_topics=[(Connection(route.brokers), route.dead)], metrics_urls=[worker.url])
+    console.wait("overview", lambda found: found["contract"] and found["contract"]["series"])
+    kafka.produce(route.raw, [order(3), order(4, "EUR")])
+    console.wait("letters", lambda found: found["held"] == 2, contract="orders")
+
+    def settled(found):
+        shown = found["contract"]
+        return shown["totals"]["records"] == 4 and shown["promises"][0]["state"] == "breached"
+
+    shown = console.wait("overview", settled)["contract"]
+    assert (shown["versions"], shown["totals"]["blocked"]) == (["1.0.0"], 2)
+    assert shown["violations"] == [{"field": "currency", "rule": "allowed", "count": 2}]
+    assert any(point["rate"] for point in shown["series"])
+    assert {each["name"]: each["state"] for each in shown["promises"]} == {
+        "max_violation_rate 0.1": "breached",
+        "max_silence 1h": "held",
+    }
+    assert console.api("letters", contract="orders", search="second")["matching"] == 1
+    worker.kill()
+    assert (
+        console.wait("overview", lambda found: found["sources"][0]["problem"])["contract"]["totals"][
+            "records"
+        ]
+        == 4
+    )
+
+
+def test_a_restart_and_an_outage_do_not_show_as_traffic(monkeypatch):
+    class Gate:
+        name = "gate"
+        counts = iter([1000, 1020, 20, None, 5000, 5020])
+
+        def read(self):
+            if (records := next(self.counts)) is None:
+                raise CovenantError("down")
+            return {"orders": Reading(records, records // 10)}
+
+    counters = Counters([Gate()])
+    for second in range(0, 12, 2):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda now=second: now)
+            counters.poll()
+    points = counters.series("orders", 60)[-5:]
+    assert [point["rate"] for point in points] == [10, 10, None, None, 10]
+    assert points[-1]["blocked_share"] == 0.1
+
+
+def test_one_fresh_worker_shows_freshness_and_one_bad_worker_a_breach():
+    def worker(state, breaker_open):
+        clauses = [
+            Clause("freshness 1h", state, 7200 if state == "breached" else 5),
+            Clause("min_rows 1", state),
+        ]
+        return Reading(clauses=clauses, breaker_open=breaker_open)
+
+    rows = promises(None, [worker("breached", False), worker("held", True)])
+    assert [(row["name"], row["state"]) for row in rows] == [
+        ("breaker", "breached"),
+        ("min_rows 1", "breached"),
+        ("freshness 1h", "held"),
+    ]
+    assert rows[-1]["measured"] == "5 s ago"
