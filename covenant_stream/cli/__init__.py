@@ -23,16 +23,33 @@ Examples:
 """
 
 
+_SECTIONS = {
+    "Try it": ("demo", "sample"),
+    "Write contracts": ("init", "infer", "convert", "validate"),
+    "Enforce them": ("check", "gate", "worker"),
+    "Change them safely": ("diff", "consumer-check", "coverage", "contracts"),
+    "Operate": ("dlq", "audit", "console", "alerts", "history"),
+}
+
+
 class _Commands(click.Group):
     """`commands/consumer_check.py` with its `command` is `covenant consumer-check`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
-        return sorted(
-            name[:-3].replace("_", "-") for name in files if name.endswith(".py") and name[0] != "_"
-        )
+        return [name for names in _SECTIONS.values() for name in names]
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), self.get_command(ctx, name).get_short_help_str(120))
+                        for name in names
+                    ]
+                )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         names = self.list_commands(ctx)
         if cmd_name not in names:
             from covenant_stream.contract.wording import suggestion

@@ -1,6 +1,8 @@
 import json
+import subprocess
+import urllib.request
 
-from tests.support.cli import ROOT, covenant
+from tests.support.cli import COVENANT, ROOT, covenant
 
 
 def test_the_demo_runs_to_its_end_whatever_the_environment_says(tmp_path, monkeypatch):
@@ -9,6 +11,18 @@ def test_the_demo_runs_to_its_end_whatever_the_environment_says(tmp_path, monkey
     assert done.returncode == 0, done.err
     for shown in ("Metrics: http://127.0.0.1:", "not in allowed set", "v1.3.0 is in force", "3200 sent ="):
         assert shown in done.out
+
+
+def test_the_demo_can_stay_up_with_its_console():
+    with subprocess.Popen([*COVENANT, "demo", "--console"], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            url = demo.stdout.readline().removeprefix("Console: ").strip()
+            assert any("stays up" in line for line in demo.stdout)
+            with urllib.request.urlopen(url) as page:
+                assert b"<title>" in page.read()
+        finally:
+            demo.terminate()
+        assert demo.wait(30) == 0
 
 
 def test_sample_orders_are_seeded_and_mostly_clean():

@@ -1,16 +1,23 @@
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import click
+
+from covenant_stream.cli.flags import Address
 
 
 @click.command(
     epilog="""\b
 Examples:
   covenant demo
+  covenant demo --console
 """
 )
-def command() -> None:
+@click.option("--console", is_flag=True, help="Serve the console too, and stay up until interrupted.")
+@click.option(
+    "--http", type=Address(), default="127.0.0.1:0", help="The console's address.  [default: a free port]"
+)
+def command(console: bool, http: tuple[str, int] | None) -> None:
     """Watch the real worker guard a topic, with nothing to set up.
 
     It runs on a broker embedded in the Kafka client, on loopback, and ends by itself.
@@ -21,7 +28,14 @@ def command() -> None:
     # Either signal must unwind, so that the worker is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as cleanup:
-        Story(Stage(cleanup)).tell()
-    click.echo(
-        "\nNext: `covenant infer your-data.ndjson` drafts a contract, and `covenant --help` lists the rest."
-    )
+        stage = Stage(cleanup)
+        url = cleanup.enter_context(stage.console(http)).url if console and http else None
+        if url:
+            click.echo(f"Console: {url}")
+        story = Story(stage)
+        story.tell()
+        if url:
+            with suppress(KeyboardInterrupt):
+                click.echo(f"\nThe console stays up at {url}. Try editing {stage.contract}. Ctrl-C ends it.")
+                story.trickle()
+    click.echo("\nNext: `covenant infer YOUR_DATA` drafts a contract, and `covenant --help` lists the rest.")

@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ Examples:
 @setting("--dlq", type=FILE, help="Append dead letters to this file instead of writing them to stderr.")
 @setting("--stats", type=FILE, help="Keep running totals in this JSON file.")
 @setting("-q", "--quiet", is_flag=True, help="No summary at the end.")
-@click.option("--subprocess", is_flag=True, help="Answer each line with one line, on stdout or stderr.")
+@setting("--subprocess", is_flag=True, help="Answer each line with one line, on stdout or stderr.")
 @setting("--http", type=Address(), help="Serve /metrics, /healthz and /readyz here.  [default: off]")
 @log_format_flag
 @worker_flags
@@ -43,10 +44,27 @@ def command(**settings: Any) -> int:
     The contract is reloaded when its file changes, and on SIGHUP. Exits 1 if more violations were blocked
     than policy.max_violations allows. With --brokers, --from and --to this is `covenant worker`.
     """
-    # COVENANT_BROKERS alone may be meant for other commands in the same shell.
-    brokers_named = click.get_current_context().get_parameter_source("brokers") is ParameterSource.COMMANDLINE
-    if brokers_named or settings["from"] or settings["to"] or settings["config"]:
-        return run_worker(settings)
+    all_totals: list[Totals] = []
+    if _means_kafka(settings):
+        run_worker(settings, all_totals)
+    else:
+        all_totals.append(_run_pipe(settings))
+    if not (settings["quiet"] or settings["subprocess"]):
+        for totals in all_totals:
+            click.echo(totals.summary(), err=True)
+    return int(any(totals.over_budget for totals in all_totals))
+
+
+def _means_kafka(settings: Mapping[str, Any]) -> bool:
+    """A variable such as COVENANT_BROKERS may be meant for other commands, so only a route's own counts."""
+    source_of = click.get_current_context().get_parameter_source
+    kafka_only = click.command()(worker_flags(lambda: None)).params
+    return bool(settings["from"] or settings["config"]) or any(
+        source_of(flag.name or "") is ParameterSource.COMMANDLINE for flag in kafka_only
+    )
+
+
+def _run_pipe(settings: Mapping[str, Any]) -> Totals:
     options = gate_options(settings)
     replying = settings["subprocess"]
     # Under --subprocess, a log line on stderr would be taken for a reply.
@@ -68,9 +86,7 @@ def command(**settings: Any) -> int:
         dead_letters = _open_dead_letters(settings["dlq"], cleanup) if settings["dlq"] else None
         tune_for_throughput()
         Pipe(gate, dead_letters, signals, health.probe("pipe"), replying).run()
-    if not (settings["quiet"] or replying):
-        click.echo(totals.summary(), err=True)
-    return int(totals.over_budget)
+    return totals
 
 
 def _open_dead_letters(path: Path, cleanup: ExitStack) -> DeadLetterFile:

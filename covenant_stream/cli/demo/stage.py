@@ -19,6 +19,8 @@ from typing import TypeVar
 from confluent_kafka import Producer
 from prometheus_client.parser import text_string_to_metric_families
 
+from covenant_stream.console.options import ConsoleOptions
+from covenant_stream.console.server import Console
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import Connection
@@ -76,6 +78,13 @@ class Stage:
         except subprocess.TimeoutExpired:
             self._worker.kill()
             self._worker.wait()
+
+    def console(self, address: tuple[str, int]) -> Console:
+        dead_letters = [(self.connection, DEAD_LETTERS)]
+        return Console(
+            ConsoleOptions(contracts=[self.contract], dlq_topics=dead_letters, metrics_urls=[self.url]),
+            address,
+        )
 
     def wait(self, condition: Callable[[], Result | None], what: str) -> Result:
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -53,11 +53,10 @@ class Story:
             )
         click.echo(f"   {self._sent} sent = {passed} in {VALIDATED} + {blocked} in {DEAD_LETTERS}")
 
-    def trickle(self) -> Iterator[None]:
-        """Keep some traffic going, yielding between batches."""
+    def trickle(self) -> None:
+        """Keep some traffic going, until interrupted."""
         for batch in paced(self._orders, _RATE // 8):
             self._sender.send(batch)
-            yield
 
     def _outcomes(self) -> Counter[str]:
         return self._stage.metric("covenant_records_total", "outcome")
