@@ -6,7 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from covenant_stream.console.readings import Flow, MetricsSource, Reading, StatsSource
+from covenant_stream.console.readings import Clause, Flow, MetricsSource, Reading, StatsSource
+from covenant_stream.engine.quality import UNKNOWN
 from covenant_stream.errors import CovenantError
 
 LONGEST_WINDOW_SECONDS = 3 * 3600
@@ -34,6 +35,9 @@ class Counters:
         with self._lock:
             self._record(fresh, time.time())
             # A gate that is down keeps its last counts, so that the totals do not jump back.
+            for name in self._latest.keys() - fresh.keys():
+                for reading in self._latest[name].values():
+                    reading.clauses = [Clause(clause.name, UNKNOWN) for clause in reading.clauses]
             self._latest.update(fresh)
             self.problems = problems
 

@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import Producer
 
 from covenant_stream.cli import run
+from covenant_stream.cli.commands.console import _options, command
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import KEPT_LETTERS
 from covenant_stream.console.promises import promises
@@ -57,12 +58,28 @@ def test_mistakes_are_named(capsys, arguments, message):
 
 
 def test_the_command_serves_until_it_is_stopped(tmp_path):
-    command = [*COVENANT, "console", "--dlq", tmp_path / "dead.ndjson", "--http", "127.0.0.1:0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    arguments = [*COVENANT, "console", "--dlq", tmp_path / "dead.ndjson", "--http", "127.0.0.1:0"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         line = process.stderr.readline()
         process.send_signal(signal.SIGTERM)
         assert re.search(r"http://127\.0\.0\.1:\d+/", line)
         assert process.wait(60) == 0
+
+
+def test_a_workers_config_file_names_the_sources(tmp_path):
+    (tmp_path / "orders.yaml").write_text(orders_text("EUR"))
+    route = {"from": "raw", "to": "valid", "contract": "orders.yaml", "dlq": "dead", "stats": "stats"}
+    config = tmp_path / "worker.yaml"
+
+    def options(http):
+        config.write_text(json.dumps({"brokers": "127.0.0.1:1", "http": http, "routes": [route]}))
+        with command.make_context("console", ["--config", str(config)]) as context:
+            return _options(context.params)
+
+    served, unserved = options("0.0.0.0:9000"), options("off")
+    assert (served.contracts, served.dlq_files) == ([tmp_path / "orders.yaml"], [tmp_path / "dead"])
+    assert (served.metrics_urls, served.stats_files) == (["http://127.0.0.1:9000/metrics"], [])
+    assert (unserved.metrics_urls, unserved.stats_files) == ([], [tmp_path / "stats"])
 
 
 def test_a_field_made_sensitive_is_hidden_in_letters_already_held(start_console, tmp_path):
@@ -131,12 +148,9 @@ def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_con
     }
     assert console.api("letters", contract="orders", search="second")["matching"] == 1
     worker.kill()
-    assert (
-        console.wait("overview", lambda found: found["sources"][0]["problem"])["contract"]["totals"][
-            "records"
-        ]
-        == 4
-    )
+    shown = console.wait("overview", lambda found: found["sources"][0]["problem"])["contract"]
+    assert shown["totals"]["records"] == 4
+    assert {each["state"] for each in shown["promises"]} == {"unknown"}
 
 
 def test_a_restart_and_an_outage_do_not_show_as_traffic(monkeypatch):

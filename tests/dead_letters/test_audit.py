@@ -108,6 +108,20 @@ def test_a_compacted_validated_topic_owes_the_last_value_of_each_key(kafka, tmp_
     assert problems(stage(site, raw, [raw[1]]).audit()) == {"missing": [("raw", 5)]}
 
 
+def test_a_compacted_raw_topic_shows_only_what_is_missing(kafka, tmp_path):
+    site = Site(kafka, tmp_path, raw={"cleanup.policy": "compact"})
+    earlier, later, lost = ({"key": key, "value": GOOD[n]} for n, key in enumerate([b"a", b"a", b"b"]))
+    report = stage(site, [later, lost], [earlier, later]).audit()
+    assert (problems(report), len(report["notes"])) == ({"missing": [("raw", 1)]}, 1)
+
+
+def test_an_emptied_dead_letter_topic_excuses_only_records_older_than_its_retention(kafka, tmp_path):
+    site = Site(kafka, tmp_path, dead={"retention.ms": 3_600_000})
+    old = {"value": RAW[4], "timestamp": int(time.time() * 1000) - 7_200_000}
+    stage(site, [old, RAW[9]], []).trim(site.route.dead, 2)
+    assert problems(site.audit()) == {"missing": [("raw", 1)]}
+
+
 def test_a_group_that_has_committed_nothing_is_an_error_and_not_a_clean_audit(site):
     done = covenant("audit", *site.flags)
     assert done.returncode == 2

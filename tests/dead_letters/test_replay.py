@@ -85,12 +85,15 @@ def stage(site, records, letters=None):
 
 
 def test_a_replay_killed_half_way_sends_nothing_twice(kafka, tmp_path):
-    site, count = Site(kafka, tmp_path), 20_000
+    site, count = Site(kafka, tmp_path), 12_000
     stage(site, map(order, range(count)))
     watcher, raw = kafka.consumer({"isolation.level": "read_uncommitted"}), TopicPartition(site.route.raw, 0)
-    end = count
+    # Small requests stretch each transaction, so that the kill falls inside one.
+    end, slowly = count, ["-X", "batch.num.messages=5", "-X", "max.in.flight=1"]
     for _ in range(3):
-        with subprocess.Popen([*COVENANT, "dlq", "replay", *map(str, site.flags), "--execute"]) as replay:
+        with subprocess.Popen(
+            [*COVENANT, "dlq", "replay", *map(str, site.flags), "--execute", *slowly]
+        ) as replay:
             target = end + 1500
             while (end := watcher.get_watermark_offsets(raw, 30)[1]) < target:
                 assert replay.poll() is None
@@ -98,6 +101,7 @@ def test_a_replay_killed_half_way_sends_nothing_twice(kafka, tmp_path):
     watcher.close()
     last = site.replay("--execute")
     assert 0 < last["sent"] < count
+    assert len(kafka.read(site.route.raw, "read_uncommitted")) > 2 * count
     assert reasons(last) == {"already_replayed": count - last["sent"]}
     assert kafka.values(site.route.raw)[count:] == list(map(order, range(count)))
 
