@@ -3,6 +3,7 @@ import subprocess
 import urllib.request
 
 from tests.support.cli import COVENANT, ROOT, covenant
+from tests.support.kafka_client import unique_name
 
 
 def test_the_demo_runs_to_its_end_whatever_the_environment_says(tmp_path, monkeypatch):
@@ -35,6 +36,11 @@ def test_sample_orders_are_seeded_and_mostly_clean():
 
 
 def test_sample_orders_reach_a_topic(kafka):
-    topic = kafka.topic(partitions=2)
-    assert covenant("sample", "--count", 300, "--brokers", kafka.address, "--to", topic).returncode == 0
+    topic = unique_name()
+    assert (
+        covenant(
+            "sample", "--count", 300, "--brokers", kafka.address, "--to", topic, "--create-topics"
+        ).returncode
+        == 0
+    )
     assert len(kafka.values(topic)) == 300

@@ -28,6 +28,7 @@ Examples:
 )
 @click.option("--seed", type=int, help="Give the same records on every run.")
 @click.option("--to", metavar="TOPIC", help="Write to this topic instead of stdout.")
+@click.option("--create-topics", is_flag=True, help="Create that topic, with 4 partitions, if need be.")
 @cluster_flags
 def command(count: int | None, rate: int | None, seed: int | None, to: str | None, **settings: Any) -> None:
     """Write example orders to try a gate with.
@@ -50,7 +51,9 @@ def command(count: int | None, rate: int | None, seed: int | None, to: str | Non
 
     connection = connection_of(settings)
     with Cluster(connection) as cluster:
-        cluster.topic(to)
+        if settings["create_topics"]:
+            cluster.ensure_topic(to, 4)
+        cluster.topic(to, "Check the name, or add --create-topics")
     sender = OrderSender(connection, to)
     for batch in batches:
         sender.send(batch)
