@@ -25,6 +25,7 @@ from covenant_stream.kafka.progress import Progress
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.source import GroupSource
+from covenant_stream.kafka.trail import open_trail
 from covenant_stream.kafka.transactions import ExactlyOnce
 from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream.gate import Gate
@@ -52,7 +53,8 @@ class RouteRunner(SessionWatcher):
         self._keeps_claims = False
         self._next_key_sample = 0.0
         self._cluster = self._cleanup.enter_context(Cluster(route.connection))
-        self._gate = self._cleanup.enter_context(closing(Gate(route.gate, observers, self._open_window)))
+        gate = Gate(route.gate, observers, self._open_window, partial(open_trail, route, self._cluster))
+        self._gate = self._cleanup.enter_context(closing(gate))
         self.group = route.group_for(self._gate.contract.id)
 
     def check(self) -> None:
@@ -91,7 +93,7 @@ class RouteRunner(SessionWatcher):
         hangups = signals.hangups
         while not (stopping() or self._progress.at_end):
             forced, hangups = hangups != signals.hangups, signals.hangups
-            if gate.refresh(forced):
+            if gate.refresh(forced, reading=self._probe.waiting_for is None):
                 self._follow_reload()
             session.turn()
             self._progress.update(gate.hold)

@@ -295,6 +295,7 @@ class Session:
             if unfinished:
                 self._claims.end_restore()
             self._claims.drop(partitions | unfinished)
+        self._gate.release(partitions)
         self._source.stop(partitions)
         self._backlog.drop(partitions)
         self._dispatcher.forget_blame()

@@ -10,9 +10,11 @@ from covenant_stream.contract.values import epoch_ms
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.quality import Measured, Meter
 from covenant_stream.stream.metrics import Metrics
+from covenant_stream.stream.observer import Observer
 from covenant_stream.stream.promises import Promises
 from covenant_stream.stream.stats import StatsFile
 from tests.support.promises import NOW_MS, batch, contract_text, sale, sales, stamp
+from tests.support.tools import wait_for
 
 HOUR = 3_600_000
 
@@ -179,3 +181,21 @@ def test_a_gates_own_view_slides_and_waits_before_it_blames():
     promises.delivered(measured, 12 * 60_000)
     assert states_at(16) == ["held", "held"]
     assert states_at(18) == ["breached", "held"]
+
+
+def test_the_sla_clock_stands_still_while_the_gate_cannot_read(open_gate):
+    class Ticks(Observer):
+        idles = 0
+
+        def idle(self):
+            self.idles += 1
+
+    ticks = Ticks()
+    gate = open_gate(contract_text(), [ticks])
+    gate.refresh()
+    gate.judge(batch(sales([1])))
+    gate.refresh()
+    gate.commit()
+    gate.refresh(reading=False)
+    assert ticks.idles == 1
+    wait_for(lambda: gate.refresh() or ticks.idles == 2, "the clock to go on")
