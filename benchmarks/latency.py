@@ -1,5 +1,6 @@
 """The latency that the worker adds: how much later a record can be read from its output than its input."""
 
+import gc
 import subprocess
 import time
 from itertools import islice
@@ -56,6 +57,8 @@ def _send_and_watch(kafka, topics, payloads):
     consumer.assign(
         [TopicPartition(topic, number, OFFSET_BEGINNING) for topic in arrivals for number in range(4)]
     )
+    # A collection over all these records would stall the clock that we read.
+    gc.disable()
     started, sent = time.perf_counter(), 0
     while min(map(len, arrivals.values())) < len(payloads):
         elapsed = time.perf_counter() - started
@@ -69,5 +72,6 @@ def _send_and_watch(kafka, topics, payloads):
         for message in messages:
             if not message.error():
                 arrivals[message.topic()][message.key()] = now
+    gc.enable()
     consumer.close()
     return arrivals

@@ -19,6 +19,8 @@ from tests.support.kafka_client import Kafka
 
 RECORDS = 1_000_000
 PARTITIONS = 4
+# As Kafka's own start script has it; the tests' settings favour a quick start.
+SERVER_JVM = ["-Xms2g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]
 QUIX_ENVIRONMENT = ROOT / ".venv-quix"
 
 
@@ -99,7 +101,7 @@ def main():
         folder = cleanup.enter_context(TemporaryDirectory())
         address = (
             os.environ.get("COVENANT_TEST_BROKERS")
-            or cleanup.enter_context(Broker(Path(folder), heap="1g")).address
+            or cleanup.enter_context(Broker(Path(folder), heap="2g", jvm=SERVER_JVM)).address
         )
         kafka = Kafka(address)
         throughput(kafka, folder)

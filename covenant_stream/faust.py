@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _BATCH = 500
 _IDLE_SECONDS = 0.2
 _ALL_REPLICAS = -1
+_NEED_THE_WORKER = ("breaker_", "shadow", "trail")
 
 
 def add_gate(
@@ -33,7 +34,7 @@ def add_gate(
 ) -> Any:
     """Add an agent that judges `from_topic` to a `faust.App`, and return it.
 
-    `options` are the gate's flags with underscores, such as `model="orders"` or `envelope="debezium"`.
+    `options` are the gate's flags on verdicts, such as `model="orders"` or `envelope="debezium"`.
     """
     import_extra("faust", "faust", "The Faust adapter")
     if len({from_topic, to_topic, dlq_topic}) < 3:
@@ -42,6 +43,8 @@ def add_gate(
         raise CovenantError("Faust's exactly_once is not supported: use covenant worker for that")
     if app.conf.producer_acks != _ALL_REPLICAS:
         raise CovenantError("the gate needs producer_acks=-1, or an acknowledged record could be lost")
+    if unfit := [name for name in options if name.startswith(_NEED_THE_WORKER)]:
+        raise CovenantError(f"{unfit[0]} is not supported in Faust: use covenant worker for that")
     options |= {name: Path(value) for name, value in options.items() if value and _is_path(name)}
     gate = Gate(GateOptions(contract=Path(contract), **options))
     agent = _GateAgent(app, gate, from_topic, to_topic, dlq_topic)

@@ -94,13 +94,18 @@ def test_a_registry_outage_pauses_the_agent(kafka, registry, start_app):
 
 
 @pytest.mark.parametrize(
-    ("setting", "said"),
-    [("processing_guarantee='exactly_once'", "exactly_once"), ("producer_acks=0", "acks")],
+    ("setting", "option", "said"),
+    [
+        ("processing_guarantee='exactly_once'", "", "exactly_once"),
+        ("producer_acks=0", "", "acks"),
+        ("", "breaker_limit=0.5", "breaker_limit is not supported"),
+    ],
 )
-def test_settings_that_could_lose_records_are_refused(setting, said):
+def test_settings_that_could_lose_records_are_refused(setting, option, said):
     script = (
         "import faust; from covenant_stream.faust import add_gate;"
-        f"add_gate(faust.App('a', {setting}), 'c.yaml', from_topic='a', to_topic='b', dlq_topic='c')"
+        f"add_gate(faust.App('a', {setting}), 'c.yaml', from_topic='a', to_topic='b', dlq_topic='c', "
+        f"{option})"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     last_line = done.stderr.splitlines()[-1]

@@ -10,8 +10,8 @@ from typing import Any
 from covenant_stream.batch.inputs import STDIN, expand, open_source, shown_name
 from covenant_stream.batch.records import chunk_records
 from covenant_stream.batch.source import Chunk, ReadOptions
-from covenant_stream.cli.data_flags import read_options
-from covenant_stream.cli.decoding_flags import decoding_options
+from covenant_stream.cli.flags.data import read_options
+from covenant_stream.cli.flags.decoding import decoding_options
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch, Outcome, Oversized

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import click
 from click.core import ParameterSource
 
-from covenant_stream.cli.gate_flags import gate_options
+from covenant_stream.cli.flags.gate import gate_options
 from covenant_stream.cli.kafka_connection import connection_of, read_secret
 from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.findings import ContractError, Finding

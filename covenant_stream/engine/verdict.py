@@ -87,7 +87,7 @@ class Batch:
     payloads: Sequence[bytes | None]
     origins: Origins
     headers: Sequence[Headers | None] | None = None
-    """Needed only by a decoder."""
+    """They can name a payload's schema."""
     refused: Mapping[int, str] = field(default_factory=dict)
     """Records that their destination will not take, by index, with the reason. They are blocked."""
 

@@ -145,7 +145,7 @@ class Dispatcher:
 
     def _forwarded(self, records: Records, verdicts: Sequence[Verdict]) -> Iterable[Row]:
         timestamps = records.timestamps
-        if 0 in timestamps:
+        if not all(timestamps):
             # The client reads 0 as "now"; 1 ms is the nearest that it can write.
             timestamps = [timestamp or 1 for timestamp in timestamps]
         partitions = self._partitions(self._valid, records)

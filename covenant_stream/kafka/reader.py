@@ -22,6 +22,7 @@ FETCHING: Mapping[str, Any] = {
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,
     "fetch.error.backoff.ms": 100,
+    "queued.min.messages": 30_000,
     "queued.max.messages.kbytes": 16_384,
 }
 

@@ -31,14 +31,14 @@ class Records:
     @classmethod
     def of(cls, messages: Sequence[Any]) -> "Records":
         """Takes each `Message` apart. Use the messages no further: see `_headers_of`."""
-        partitions = [message.partition() for message in messages]
-        offsets = [message.offset() for message in messages]
+        partitions: list[Any] = list(map(Message.partition, messages))
+        offsets: list[Any] = list(map(Message.offset, messages))
         headers, unreadable = _headers_of(messages)
         return cls(
-            [message.value() for message in messages],
-            [message.key() for message in messages],
+            list(map(Message.value, messages)),
+            list(map(Message.key, messages)),
             headers,
-            [message.timestamp()[1] for message in messages],
+            [stamp for _, stamp in map(Message.timestamp, messages)],
             partitions,
             offsets,
             _ends(partitions, offsets),
@@ -83,8 +83,15 @@ class Records:
         return kept
 
 
+def first_offsets(partitions: list[int], offsets: list[int]) -> dict[int, int]:
+    # A busy topic's batch is usually from one partition, which is far quicker to see than to sort out.
+    if partitions and partitions.count(partitions[0]) == len(partitions):
+        return {partitions[0]: offsets[0]}
+    return dict(zip(reversed(partitions), reversed(offsets), strict=True))
+
+
 def _ends(partitions: list[int], offsets: list[int]) -> dict[int, int]:
-    return {partition: last + 1 for partition, last in dict(zip(partitions, offsets, strict=True)).items()}
+    return {number: last + 1 for number, last in first_offsets(partitions[::-1], offsets[::-1]).items()}
 
 
 def _headers_of(messages: Sequence[Any]) -> tuple[list[Any], list[int]]:

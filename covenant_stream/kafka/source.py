@@ -12,12 +12,12 @@ from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.ports import Checkpoint, Checkpoints, Interrupted, Member, Pending
 from covenant_stream.kafka.reader import FETCHING, READING, check_read_error, split_events
-from covenant_stream.kafka.records import Records
+from covenant_stream.kafka.records import Records, first_offsets
 
 log = logging.getLogger(__name__)
 
 _BATCH_RECORDS = 2000
-_GATHER_SECONDS = 0.005
+_GATHER_SECONDS = 0.003
 _DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 1000}
 
 
@@ -165,8 +165,7 @@ class GroupSource:
 
     def _unseen(self, records: Records) -> Records:
         """Without what was fetched before a pause, and without partitions that the client has rewound."""
-        partitions, offsets = records.partitions, records.offsets
-        firsts = dict(zip(reversed(partitions), reversed(offsets), strict=True))
+        firsts = first_offsets(records.partitions, records.offsets)
         for partition in firsts.keys() & self._fetching:
             if not self._next[partition] <= firsts[partition] < records.ends[partition]:
                 self._went_back.add(partition)

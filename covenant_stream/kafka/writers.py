@@ -30,15 +30,17 @@ _DEFAULTS = {
     "message.max.bytes": 100_000_000,
     "queue.buffering.max.messages": 500_000,
     "retry.backoff.ms": 10,
+    # Records arrive in batches already, so waiting for more only adds latency.
+    "linger.ms": 1,
 }
-_REFUSALS = {
+REFUSALS = {
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE,
     KafkaError.INVALID_TIMESTAMP,
     KafkaError.INVALID_RECORD,
     KafkaError.INVALID_MSG,
 }
-_KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
+KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
 RAISED = (KafkaException, SystemError)
 
 # A failed producer repeats its error as a warning when it is closed, outside the log and its format.
@@ -178,13 +180,13 @@ class Writer(ABC):
             with suppress(*RAISED):
                 self._producer.flush(WAIT_SECONDS)
         self._spent |= error.fatal()
-        if causes := [cause for cause in self._undelivered if cause.code() not in _KNOCK_ON]:
+        if causes := [cause for cause in self._undelivered if cause.code() not in KNOCK_ON]:
             error, topic = causes[0], self._undelivered[causes[0]].topic() or ""
         if is_denial(error):
             if topic and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 return CovenantError(f"not authorized to write to topic {topic}: grant Write on it")
             return CovenantError(f"not authorized: {error.str()}. Grant the ACLs in docs/security.md")
-        if error.code() in _REFUSALS and topic:
+        if error.code() in REFUSALS and topic:
             return Refused(topic, error.str().removeprefix("Broker: "))
         return Interrupted(f"writing to topic {topic} failed: {error.str()}" if topic else error.str())
 

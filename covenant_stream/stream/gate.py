@@ -82,11 +82,6 @@ class Gate:
         return self._judge.model
 
     @property
-    def reads_headers(self) -> bool:
-        """Whether `Batch.headers` must be filled in."""
-        return self._judge.decoder is not None
-
-    @property
     def hold(self) -> str | None:
         """Why no records should be offered for now, if so. Keep calling `refresh`, which lifts it."""
         return self._breaker.hold if self._breaker else None

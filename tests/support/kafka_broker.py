@@ -110,10 +110,19 @@ class Broker:
     `properties` overrides server settings, and `format_arguments` go to the storage tool (`--add-scram`).
     """
 
-    def __init__(self, folder, port=None, listeners=None, properties=None, format_arguments=(), heap="512m"):
+    def __init__(
+        self,
+        folder,
+        port=None,
+        listeners=None,
+        properties=None,
+        format_arguments=(),
+        heap="512m",
+        jvm=_QUICK_JVM,
+    ):
         self.folder = Path(folder)
         self.log = self.folder / "broker.log"
-        self._heap = heap
+        self._heap, self._jvm = heap, jvm
         self._format_arguments = format_arguments
         self._process = None
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
@@ -149,7 +158,7 @@ class Broker:
             run_tool("kafka.tools.StorageTool", "format", *cluster, "-c", settings, *self._format_arguments)
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                _java("kafka.Kafka", settings, heap=self._heap),
+                _java("kafka.Kafka", settings, heap=self._heap, jvm=self._jvm),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -5,19 +5,20 @@ from typing import Any
 import click
 import orjson
 
-from covenant_stream.cli.flags import FILE, format_flag, setting
-from covenant_stream.cli.gate_flags import verdict_flags
-from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting
+from covenant_stream.cli.flags.gate import verdict_flags
+from covenant_stream.cli.flags.kafka import worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant audit -c orders.yaml --brokers localhost:9092 \\
       --from orders.raw --to orders --dlq-topic orders.dlq
   covenant audit --config worker.yaml --allow-duplicates --format json
-"""
+""",
 )
 @click.option("--allow-duplicates", is_flag=True, help="Tolerate the repeats of at-least-once delivery.")
 @click.option(
@@ -33,7 +34,7 @@ def command(**settings: Any) -> int:
     Takes the worker's flags, only reads, and works while workers run. Exits 1 if a committed record is
     missing or doubled, or an output has no raw record.
     """
-    from covenant_stream.cli.letter_text import audit_text
+    from covenant_stream.cli.render.letter_text import audit_text
     from covenant_stream.cli.route_choice import chosen_routes
     from covenant_stream.contract.loading import load_contract
     from covenant_stream.kafka.audit.run import audit_route

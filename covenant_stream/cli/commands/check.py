@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.data_flags import data_flags, read_options
-from covenant_stream.cli.flags import FILE, contract_flags, format_flag
+from covenant_stream.cli.flags import FILE, Sectioned, contract_flags, format_flag
+from covenant_stream.cli.flags.data import data_flags, read_options
 
 if TYPE_CHECKING:
     from covenant_stream.engine.report import Report
@@ -33,7 +33,7 @@ def _instant(_context: click.Context, _option: click.Parameter, text: str | None
     return None if text is None else epoch_ms(text)
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=Sectioned, epilog=_EPILOG)
 @click.argument("data", nargs=-1, required=True)
 @contract_flags()
 @format_flag("human", "json", "junit")
@@ -62,7 +62,7 @@ def command(
     """
     from covenant_stream.batch.checking import check_source, share_budget
     from covenant_stream.batch.inputs import expand
-    from covenant_stream.cli.progress import progress_line
+    from covenant_stream.cli.render.progress import progress_line
     from covenant_stream.cli.tuning import tune_for_throughput
     from covenant_stream.contract.loading import load_contract
 

@@ -6,21 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, Address, setting
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import FILE, Address, Sectioned, setting
+from covenant_stream.cli.flags.kafka import cluster_flags
 
 if TYPE_CHECKING:
     from covenant_stream.console.options import ConsoleOptions
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant console -c orders.yaml --dlq dead.ndjson --stats stats.json
   covenant console -c orders.yaml --brokers localhost:9092 --dlq-topic orders.dlq \\
       --metrics http://127.0.0.1:9464/metrics
   covenant console --config worker.yaml --consumers consumers/
-"""
+""",
 )
 @setting("-c", "--contract", type=FILE, multiple=True, help="A contract to show and to mask by. Repeatable.")
 @click.option(

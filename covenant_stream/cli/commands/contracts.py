@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag, load_catalog, table
-from covenant_stream.cli.flags import format_flag
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import Sectioned, format_flag
+from covenant_stream.cli.flags.kafka import cluster_flags
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, counted, printable, quoted
 from covenant_stream.errors import CovenantError
@@ -15,11 +15,12 @@ Listing = Sequence[tuple[Contract, list[Consumer]]]
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant contracts contracts
   covenant contracts contracts --topics '.*\\.raw' --brokers 127.0.0.1:9092
-"""
+""",
 )
 @click.argument("folder", metavar="DIR")
 @consumers_flag

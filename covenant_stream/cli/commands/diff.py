@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag, note_skipped
-from covenant_stream.cli.data_flags import data_flags
-from covenant_stream.cli.decoding_flags import decoding_flags
-from covenant_stream.cli.flags import format_flag
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import Sectioned, format_flag
+from covenant_stream.cli.flags.data import data_flags
+from covenant_stream.cli.flags.decoding import decoding_flags
+from covenant_stream.cli.flags.kafka import cluster_flags
 from covenant_stream.contract.wording import as_json
 from covenant_stream.evolution.pairing import pair_trees
 from covenant_stream.evolution.review import Review, review
@@ -19,13 +19,14 @@ _GATES = ("breaking", "risky", "any", "never", "breaking-with-consumers", "unapp
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant diff main:contracts/orders.yaml contracts/orders.yaml
   covenant diff main:contracts contracts --fail-on unapproved
   covenant diff old.yaml new.yaml --against orders.ndjson
   covenant diff old.yaml new.yaml --against orders.raw --brokers 127.0.0.1:9092
-"""
+""",
 )
 @click.argument("old")
 @click.argument("new")
@@ -89,13 +90,13 @@ def _render(
         reports = [each.as_json() | ({"against": trial.as_json()} if trial else {}) for each in reviews]
         return as_json(reports if folders else reports[0])
     if output_format == "markdown":
-        from covenant_stream.cli.diff_markdown import render_markdown
+        from covenant_stream.cli.render.diff_markdown import render_markdown
 
         return render_markdown(reviews, trial, fail_on)
     if output_format == "github":
-        from covenant_stream.cli.diff_github import render_github
+        from covenant_stream.cli.render.diff_github import render_github
 
         return render_github(reviews, trial, fail_on)
-    from covenant_stream.cli.diff_text import render_text
+    from covenant_stream.cli.render.diff_text import render_text
 
     return render_text(reviews, trial, titled=folders)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from covenant_stream.cli.flags import FILE, format_flag, setting, together
-from covenant_stream.cli.gate_flags import gate_options, verdict_flags
-from covenant_stream.cli.kafka_flags import cluster_flags, route_flags
-from covenant_stream.cli.letter_flags import selection_flags, selection_of
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting, together
+from covenant_stream.cli.flags.gate import gate_options, verdict_flags
+from covenant_stream.cli.flags.kafka import cluster_flags, route_flags
+from covenant_stream.cli.flags.letters import selection_flags, selection_of
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
@@ -45,11 +45,12 @@ def command() -> None:
 
 
 @command.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant dlq summary dead.ndjson
   covenant dlq summary --brokers localhost:9092 --dlq-topic orders.dlq --since 1h
-"""
+""",
 )
 @_reading_flags
 def summary(**settings: Any) -> None:
@@ -57,7 +58,7 @@ def summary(**settings: Any) -> None:
 
     FILE may be - for standard input.
     """
-    from covenant_stream.cli.letter_text import summary_text
+    from covenant_stream.cli.render.letter_text import summary_text
     from covenant_stream.stream.dead_letters.summary import Summary
 
     reading, groups = _Reading(settings), Summary()
@@ -68,11 +69,12 @@ def summary(**settings: Any) -> None:
 
 
 @command.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant dlq show dead.ndjson --field currency --limit 3
   covenant dlq show -c orders.yaml --brokers localhost:9092 --dlq-topic orders.dlq --at 0:17
-"""
+""",
 )
 @_reading_flags
 @click.option(
@@ -88,7 +90,7 @@ def show(**settings: Any) -> None:
 
     Sensitive values are hidden. FILE may be - for standard input. JSON output is one object a line.
     """
-    from covenant_stream.cli.letter_text import letter_text, skipped_text
+    from covenant_stream.cli.render.letter_text import letter_text, skipped_text
 
     reading, limit = _Reading(settings), settings["limit"]
     letters: Iterable[Shown] = reading
@@ -106,13 +108,14 @@ def show(**settings: Any) -> None:
 
 
 @command.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant dlq replay -c orders.yaml --brokers localhost:9092 \\
       --from orders.raw --to orders --dlq-topic orders.dlq
   covenant dlq replay --config worker.yaml --from orders.raw --rule allowed --execute
   covenant dlq replay dead.ndjson -c orders.yaml --execute > recovered.ndjson
-"""
+""",
 )
 @_file_argument
 @click.option("--execute", is_flag=True, help="Send the records. Without it, this is a dry run.")
@@ -133,7 +136,7 @@ def replay(**settings: Any) -> None:
     From a topic they go back to the raw topic, each once however often this runs. From FILE they go to
     standard output, and the report to standard error.
     """
-    from covenant_stream.cli.letter_text import replay_text
+    from covenant_stream.cli.render.letter_text import replay_text
     from covenant_stream.stream.dead_letters.files import file_letters
     from covenant_stream.stream.dead_letters.retrial import Retrial, replay_lines
 

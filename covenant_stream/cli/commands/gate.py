@@ -8,9 +8,9 @@ import click
 from click.core import ParameterSource
 
 from covenant_stream.cli.commands.worker import run_worker
-from covenant_stream.cli.flags import FILE, Address, log_format_flag, setting
-from covenant_stream.cli.gate_flags import gate_flags, gate_options
-from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.flags import FILE, Address, Sectioned, log_format_flag, setting
+from covenant_stream.cli.flags.gate import gate_flags, gate_options
+from covenant_stream.cli.flags.kafka import worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
 from covenant_stream.errors import CovenantError
 from covenant_stream.stream.dead_letter_file import DeadLetterFile
@@ -24,11 +24,12 @@ from covenant_stream.stream.stats import StatsFile, Totals
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant gate -c orders.yaml --dlq dead.ndjson < raw.ndjson > clean.ndjson
   kcat -C -b localhost:9092 -t raw -e | covenant gate -c orders.yaml | kcat -P -b localhost:9092 -t clean
-"""
+""",
 )
 @gate_flags
 @setting("--dlq", type=FILE, help="Append dead letters to this file instead of writing them to stderr.")
@@ -43,6 +44,8 @@ def command(**settings: Any) -> int:
 
     The contract is reloaded when its file changes, and on SIGHUP. Exits 1 if more violations were blocked
     than policy.max_violations allows. With --brokers, --from and --to this is `covenant worker`.
+
+    Each flag also comes from a variable, such as COVENANT_DLQ.
     """
     all_totals: list[Totals] = []
     if _means_kafka(settings):

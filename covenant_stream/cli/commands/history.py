@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from covenant_stream.cli.flags import FILE, format_flag
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag
+from covenant_stream.cli.flags.kafka import cluster_flags
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.errors import CovenantError
 
@@ -24,7 +24,7 @@ Examples:
 _QUESTIONS = ("topic", "partition", "offset", "day", "text")
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=Sectioned, epilog=_EPILOG)
 @click.argument("contract", type=FILE, required=False)
 @click.option(
     "--trail", type=FILE, multiple=True, help="An enforcement log. Repeat it for each worker's file."
@@ -60,7 +60,7 @@ def command(**settings: Any) -> int:
 
 
 def _show_versions(settings: dict[str, Any]) -> int:
-    from covenant_stream.cli import history_text
+    from covenant_stream.cli.render import history_text
     from covenant_stream.evolution.history import versions_in_git
 
     past = versions_in_git(settings["contract"])
@@ -133,7 +133,7 @@ def _partition(entries: "list[Entry]", given: int | None) -> int:
 
 
 def _show_trail(entries: "list[Entry]", settings: dict[str, Any]) -> int:
-    from covenant_stream.cli import history_text
+    from covenant_stream.cli.render import history_text
     from covenant_stream.stream.trail_reading import is_settled, judgements
 
     report: dict[str, Any] = {}

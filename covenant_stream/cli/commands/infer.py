@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.data_flags import data_flags, read_options
-from covenant_stream.cli.decoding_flags import decoding_flags, decoding_options
-from covenant_stream.cli.flags import FILE, format_flag
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag
+from covenant_stream.cli.flags.data import data_flags, read_options
+from covenant_stream.cli.flags.decoding import decoding_flags, decoding_options
+from covenant_stream.cli.flags.kafka import cluster_flags
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=Sectioned, epilog=_EPILOG)
 @click.argument("data", nargs=-1)
 @click.option("--id", "contract_id", help="The contract's id.  [default: the name of the data]")
 @click.option("-m", "--model", metavar="NAME", help="The model's name.  [default: the id]")

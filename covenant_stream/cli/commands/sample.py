@@ -6,16 +6,18 @@ import click
 import orjson
 
 from covenant_stream.cli.demo.traffic import OrderSender, orders, paced
-from covenant_stream.cli.kafka_flags import cluster_flags
+from covenant_stream.cli.flags import Sectioned
+from covenant_stream.cli.flags.kafka import cluster_flags
 from covenant_stream.stream.signals import Signals
 
 
 @click.command(
+    cls=Sectioned,
     epilog="""\b
 Examples:
   covenant sample --count 1000 | covenant gate -c contracts/orders.yaml --dlq dead.ndjson > clean.ndjson
   covenant sample --rate 50 --brokers localhost:9092 --to orders.raw
-"""
+""",
 )
 @click.option(
     "--count", type=click.IntRange(0, sys.maxsize), metavar="N", help="Stop after N.  [default: never]"

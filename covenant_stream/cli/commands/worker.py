@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, Address, log_format_flag, setting
-from covenant_stream.cli.gate_flags import gate_flags
-from covenant_stream.cli.kafka_flags import worker_flags
+from covenant_stream.cli.flags import FILE, Address, Sectioned, log_format_flag, setting
+from covenant_stream.cli.flags.gate import gate_flags
+from covenant_stream.cli.flags.kafka import worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=Sectioned, epilog=_EPILOG)
 @gate_flags
 @worker_flags
 @setting("--dlq", type=FILE, help="Append dead letters to this file instead of a topic.")
@@ -39,6 +39,8 @@ def command(**settings: Any) -> int:
 
     Clean records go from the raw topic to the validated one untouched, and the rest become dead letters.
     A changed contract file takes effect by itself. SIGINT or SIGTERM drains.
+
+    Each flag also comes from a variable, such as COVENANT_DLQ_TOPIC, or from the --config file.
     """
     return run_worker(settings)
 

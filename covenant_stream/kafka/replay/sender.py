@@ -14,12 +14,12 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.connection import Connection, error_of, is_denial
 from covenant_stream.kafka.replay.ledger import entry
-from covenant_stream.kafka.writers import _KNOCK_ON, _REFUSALS
+from covenant_stream.kafka.writers import KNOCK_ON, REFUSALS
 from covenant_stream.stream.dead_letters.retrial import Candidate
 
 _WAIT_SECONDS = 30.0
 _ATTEMPTS = 3
-_AFTERMATH = {*_KNOCK_ON, KafkaError._STATE}
+_AFTERMATH = {*KNOCK_ON, KafkaError._STATE}
 _TRANSACTION_MS = 20_000
 """How long a replay that was killed can hold up the gate, which reads only committed records."""
 
@@ -72,7 +72,7 @@ class Sender:
             if not (errors := self._attempt(items)):
                 return None
             self._abort(errors)
-            if refusal := next((error for error in errors if error.code() in _REFUSALS), None):
+            if refusal := next((error for error in errors if error.code() in REFUSALS), None):
                 return refusal.str().removeprefix("Broker: ")
             # An abort can leave the client's sequence numbers off, which one more abort mends.
             if cause := next((error for error in errors if error.code() not in _AFTERMATH), None):

@@ -205,7 +205,7 @@ def test_bad_settings_are_refused_at_the_start(options, said):
 
 def test_a_plain_gate_imports_no_format():
     script = (
-        "import sys, covenant_stream.cli.gate_flags, covenant_stream.stream.gate;"
+        "import sys, covenant_stream.cli.flags.gate, covenant_stream.stream.gate;"
         "print(*(name for name in sys.modules if '.decoding.' in name or name in ('fastavro', 'ssl')))"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -11,6 +11,7 @@ from covenant_stream.contract.durations import parse_duration
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+_SECTION_OF: dict[click.Parameter, str] = {}
 
 
 class Address(click.ParamType):
@@ -45,7 +46,7 @@ def setting(*names: str, **attributes: Any) -> Callable[[Command], Command]:
     """An option that also comes from its `COVENANT_*` variable."""
     flag = next(name for name in names if name.startswith("--"))
     variable = "COVENANT_" + flag[2:].upper().replace("-", "_")
-    return click.option(*names, envvar=variable, show_envvar=True, **attributes)
+    return click.option(*names, envvar=variable, **attributes)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -55,6 +56,31 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return apply
+
+
+def section(title: str, *decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Flags that a `Sectioned` command's help lists under a title of their own."""
+
+    def apply(command: Command) -> Command:
+        earlier = len(getattr(command, "__click_params__", ()))
+        flagged: Any = together(*decorators)(command)
+        for flag in flagged.__click_params__[earlier:]:
+            _SECTION_OF.setdefault(flag, title)
+        return command
+
+    return apply
+
+
+class Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": [], "Kafka": []}
+        for flag in self.get_params(ctx):
+            if isinstance(flag, click.Option) and (row := flag.get_help_record(ctx)):
+                sections.setdefault(_SECTION_OF.get(flag, "Options"), []).append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
 def format_flag(*choices: str) -> Callable[[Command], Command]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from covenant_stream.cli.decoding_flags import decoding_flags
-from covenant_stream.cli.flags import FILE, Duration, contract_flags, setting, together
+from covenant_stream.cli.flags import FILE, Duration, contract_flags, section, setting, together
+from covenant_stream.cli.flags.decoding import decoding_flags
 from covenant_stream.contract.durations import format_duration
 from covenant_stream.stream.options import BREAKER_SAMPLE, TRAIL_INTERVAL_MS, GateOptions
 
@@ -23,7 +23,8 @@ class _Share(click.ParamType):
         return float(share)
 
 
-_safety_flags = together(
+_safety_flags = section(
+    "Safe changes and the trail",
     setting("--breaker-limit", type=_Share(), help="Pause when more than this share of records is blocked."),
     setting(
         "--breaker-sample",
@@ -68,7 +69,7 @@ verdict_flags = together(
         type=click.Choice(["keep", "omit"]),
         default="keep",
         show_default=True,
-        help="Whether dead letters hold the record. Without it they cannot be replayed.",
+        help="Whether dead letters hold the record. Without it, replay needs the raw topic to have it.",
     ),
     decoding_flags,
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.flags import together
+from covenant_stream.cli.flags import section
 from covenant_stream.contract.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class Moment(click.ParamType):
         return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
 
 
-selection_flags = together(
+selection_flags = section(
+    "Filters",
     click.option(
         "--rule", metavar="RULE", multiple=True, help="Only those that break this rule. Repeatable."
     ),

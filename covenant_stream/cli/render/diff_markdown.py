@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from covenant_stream.cli.diff_text import example_text, named, shifts, span, tally, trial_summary
+from covenant_stream.cli.render.diff_text import example_text, named, shifts, span, tally, trial_summary
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.evolution.changes import SEVERITIES
 from covenant_stream.evolution.review import Review

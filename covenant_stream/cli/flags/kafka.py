@@ -2,9 +2,10 @@
 
 import click
 
-from covenant_stream.cli.flags import FILE, setting, together
+from covenant_stream.cli.flags import FILE, section, setting
 
-cluster_flags = together(
+cluster_flags = section(
+    "Kafka",
     setting("--brokers", metavar="HOST:PORT,...", help="The Kafka brokers to start from."),
     setting("--kafka-config", type=FILE, help="A file of librdkafka properties, one NAME=VALUE a line."),
     click.option(
@@ -17,7 +18,8 @@ cluster_flags = together(
 )
 """`cli.kafka_connection.connection_of` makes a connection of them."""
 
-route_flags = together(
+route_flags = section(
+    "Kafka",
     cluster_flags,
     setting("--from", metavar="TOPIC", help="The raw topic."),
     setting("--to", metavar="TOPIC", help="The validated topic."),
@@ -29,7 +31,8 @@ route_flags = together(
 )
 """What names a route. With `gate_flags`, `cli.worker_config.load_worker` makes routes of them."""
 
-worker_flags = together(
+worker_flags = section(
+    "Kafka",
     route_flags,
     setting(
         "--delivery",

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from covenant_stream.batch.source import FORMATS, ReadOptions
-from covenant_stream.cli.flags import together
+from covenant_stream.cli.flags import section
 
-data_flags = together(
+data_flags = section(
+    "Reading files",
     click.option(
         "--data-format",
         type=click.Choice(FORMATS),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from covenant_stream.cli.diff_text import named, tally, trial_summary
+from covenant_stream.cli.render.diff_text import named, tally, trial_summary
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import printable
 from covenant_stream.evolution.changes import BREAKING, INFO, RISKY, Change

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, setting, together
+from covenant_stream.cli.flags import FILE, section, setting
 from covenant_stream.stream.decoding.options import UNAVAILABLE_VALUE, DecodingOptions
 
-decoding_flags = together(
+decoding_flags = section(
+    "Schema Registry and Debezium",
     setting("--schema-registry", metavar="URL", help="Read Avro, Protobuf and JSON Schema values with it."),
     setting("--schema-registry-user", metavar="NAME", help="For basic authentication."),
     setting("--schema-registry-password", metavar="TEXT", help="Prefer the variable, or a file."),
