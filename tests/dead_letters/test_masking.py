@@ -126,3 +126,9 @@ def test_the_offending_lines_are_marked_and_numbers_keep_their_spelling():
         ('"n": (missing)', ["required_missing"]),
     ]
     assert lines[1].value == "1.50,"
+
+
+@pytest.mark.parametrize("versions", [(GUARDED, OPEN), (OPEN, GUARDED)], ids=["first", "last"])
+def test_what_any_given_version_calls_sensitive_is_hidden(versions):
+    (line,) = envelopes(OPEN, [json.dumps({"n": -1, "customer": {"email": SECRET}}).encode()])
+    assert not leaks(Lens(map(parse_contract, versions)).show(read_letter(line, Position(None, 1))))

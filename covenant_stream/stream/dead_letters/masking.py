@@ -1,7 +1,7 @@
 """What may be shown of a dead letter. Commands, searches and pages see only this, never the letter itself."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,12 +33,15 @@ class Payload:
 class _Mask:
     """For the letters of one model that were written with the same fields sensitive."""
 
-    def __init__(self, root: Field | None, then: Iterable[str], suspect: bool) -> None:
-        """`suspect`: a given contract has sensitive fields, and may be this one under another name."""
-        self.root = root
-        now = {label for label, field in root.walk() if field.sensitive} if root else set()
+    def __init__(self, roots: Sequence[Field], then: Iterable[str], suspect: bool) -> None:
+        """`roots` are the given versions of the model: the last gives the shape, and any can hide a field.
+
+        `suspect`: a given contract has sensitive fields, and may be this one under another name.
+        """
+        self.root = roots[-1] if roots else None
+        now = {label for root in roots for label, field in root.walk() if field.sensitive}
         self._labels = now.union(then)
-        self.conceals = bool(self._labels) or (suspect and root is None)
+        self.conceals = bool(self._labels) or (suspect and not roots)
         self._judge_hid_all = now.issubset(then) and (bool(then) or not self.conceals)
 
     def label(self, complaint: Complaint) -> str:
@@ -211,10 +214,11 @@ class Lens:
     _KEPT_MASKS = 1000
 
     def __init__(self, contracts: Iterable[Contract] = ()) -> None:
-        self._roots = {
-            (each.id, name): model.root for each in contracts for name, model in each.models.items()
-        }
-        self._suspect = any(root.holds_sensitive() for root in self._roots.values())
+        self._roots: dict[tuple[str, str], list[Field]] = {}
+        for contract in contracts:
+            for name, model in contract.models.items():
+                self._roots.setdefault((contract.id, name), []).append(model.root)
+        self._suspect = any(root.holds_sensitive() for roots in self._roots.values() for root in roots)
         self._masks: dict[tuple[str, str, tuple[str, ...]], _Mask] = {}
 
     def show(self, letter: Letter) -> Shown:
@@ -222,5 +226,5 @@ class Lens:
         if (mask := self._masks.get(kind)) is None:
             if len(self._masks) >= self._KEPT_MASKS:
                 self._masks.clear()
-            mask = self._masks[kind] = _Mask(self._roots.get(kind[:2]), letter.sensitive, self._suspect)
+            mask = self._masks[kind] = _Mask(self._roots.get(kind[:2], ()), letter.sensitive, self._suspect)
         return Shown(letter, mask)
