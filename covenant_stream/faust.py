@@ -18,6 +18,7 @@ from covenant_stream.kafka.records import Records
 from covenant_stream.kafka.writers import Row, Writer
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.options import GateOptions
+from covenant_stream.stream.pending import Pending
 
 __all__ = ["add_gate"]
 
@@ -112,7 +113,7 @@ class _GateAgent:
     async def _turn(self, stream: Any) -> None:
         self._gate.refresh()
         events = self._waiting[:_BATCH]
-        if not events or self._gate.hold:
+        if not events:
             self._arrived.clear()
             timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._arrived.set)
             await self._arrived.wait()
@@ -140,7 +141,7 @@ class _GateAgent:
                 if str(outage) != logged:
                     logged = str(outage)
                     log.warning("%s is paused: %s", self._raw, logged)
-                await asyncio.sleep(_IDLE_SECONDS)
+                await asyncio.sleep(0 if isinstance(outage, Pending) else _IDLE_SECONDS)
 
     async def _deliver(self, records: Records, outcome: Outcome) -> None:
         """Returns once Kafka has acknowledged every record and dead letter."""

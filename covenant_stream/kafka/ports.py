@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from covenant_stream.errors import UnavailableError
 from covenant_stream.kafka.records import Records
 
 
@@ -16,10 +15,6 @@ class Checkpoint(NamedTuple):
 
 
 Checkpoints = Mapping[int, Checkpoint]
-
-
-class Pending(UnavailableError):
-    """The broker has not answered yet. The call has done its waiting, so repeat it at once."""
 
 
 class Interrupted(Exception):

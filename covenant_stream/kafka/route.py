@@ -8,6 +8,9 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import Connection
 from covenant_stream.stream.options import GateOptions
 
+TRANSACTION_MS = 10_000
+"""How long a worker that was killed can hold up readers, unless transaction.timeout.ms is set."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Route:
@@ -33,6 +36,8 @@ class Route:
         topics = [self.raw, *self.outputs]
         if len(set(topics)) < len(topics):
             raise CovenantError(f"--from, --to and --dlq-topic must differ, but are {', '.join(topics)}")
+        if self.exactly_once and self.commit_interval_ms:
+            self._check_cycle_fits(self.commit_interval_ms)
 
     @property
     def outputs(self) -> list[str]:
@@ -46,6 +51,14 @@ class Route:
 
     def group_for(self, contract_id: str) -> str:
         return self.group or f"covenant-gate.{contract_id}.{self.raw}"
+
+    def _check_cycle_fits(self, interval_ms: int) -> None:
+        timeout = self.connection.properties.get("transaction.timeout.ms", str(TRANSACTION_MS))
+        if timeout.isdecimal() and interval_ms >= int(timeout):
+            raise CovenantError(
+                "the broker would abort each cycle before its commit: lower --commit-interval-ms, "
+                f"or add -X transaction.timeout.ms={interval_ms + TRANSACTION_MS}"
+            )
 
 
 def check_together(routes: Sequence[Route], groups: Sequence[str]) -> None:

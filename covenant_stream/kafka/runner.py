@@ -20,7 +20,7 @@ from covenant_stream.kafka.cycle import Cycle
 from covenant_stream.kafka.dispatch import Dispatcher, LineFile
 from covenant_stream.kafka.keying import scattered_key
 from covenant_stream.kafka.metrics import RouteMetrics
-from covenant_stream.kafka.ports import Clock, Pending
+from covenant_stream.kafka.ports import Clock
 from covenant_stream.kafka.progress import Progress
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.session import Session, SessionWatcher
@@ -31,6 +31,7 @@ from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.health import Probe
 from covenant_stream.stream.observer import Observer
+from covenant_stream.stream.pending import Pending
 from covenant_stream.stream.signals import Signals
 
 log = logging.getLogger(__name__)

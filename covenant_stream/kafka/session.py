@@ -19,12 +19,12 @@ from covenant_stream.kafka.ports import (
     Clock,
     Interrupted,
     OutcomeUnknown,
-    Pending,
     Refused,
     Source,
 )
 from covenant_stream.kafka.writers import Writer
 from covenant_stream.stream.gate import Gate
+from covenant_stream.stream.pending import Pending
 
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.2

@@ -10,9 +10,10 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.ports import Checkpoint, Checkpoints, Interrupted, Member, Pending
+from covenant_stream.kafka.ports import Checkpoint, Checkpoints, Interrupted, Member
 from covenant_stream.kafka.reader import FETCHING, READING, check_read_error, split_events
 from covenant_stream.kafka.records import Records, first_offsets
+from covenant_stream.stream.pending import Pending
 
 log = logging.getLogger(__name__)
 

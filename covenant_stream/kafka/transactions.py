@@ -7,8 +7,10 @@ from confluent_kafka import KafkaError
 
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import is_denial
-from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, OutcomeUnknown, Pending, Source
+from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, OutcomeUnknown, Source
+from covenant_stream.kafka.route import TRANSACTION_MS
 from covenant_stream.kafka.writers import RAISED, WAIT_SECONDS, OpenProducer, Writer, error_in, in_background
+from covenant_stream.stream.pending import Pending
 
 _OFFSETS_SECONDS = 10.0
 
@@ -31,7 +33,9 @@ class ExactlyOnce(Writer):
             self._abort()
         if self._spent:
             # A new producer under the same id makes the broker settle the old one's transaction.
-            self._reopen({"transaction.timeout.ms": 10_000}, {"transactional.id": self._transactional_id})
+            self._reopen(
+                {"transaction.timeout.ms": TRANSACTION_MS}, {"transactional.id": self._transactional_id}
+            )
             self._initialised = False
         if not self._initialised:
             self._initialise()

@@ -13,7 +13,8 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from covenant_stream.engine.verdict import Headers
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Pending, Refused, Source
+from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Refused, Source
+from covenant_stream.stream.pending import Pending
 
 Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
 """Value, key, partition (-1: by the key), timestamp (0: now) and headers."""

@@ -9,7 +9,8 @@ from typing import Any
 from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.engine.window.protocol import Claims, Duplicate
 from covenant_stream.engine.window.rows import keys_by_record, record_times
-from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.errors import CovenantError
+from covenant_stream.stream.pending import Pending
 from covenant_stream.stream.redis_store import RedisStore
 
 FORMAT_VERSION = 1
@@ -26,7 +27,7 @@ _KEY = struct.Struct("<qqHB")
 _PLAIN, _BARRED, _RELEASING, _REPLACING = range(4)
 
 
-class ContendedError(UnavailableError):
+class ContendedError(Pending):
     """A key is reserved by a worker that has yet to commit. Commit what is staged, then offer it again."""
 
 

@@ -18,8 +18,10 @@ from covenant_stream.kafka.dispatch import Dispatcher
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream import gate
+from covenant_stream.stream.decoding import StillAskingError
 from covenant_stream.stream.observer import Observer
 from covenant_stream.stream.options import GateOptions
+from covenant_stream.stream.redis_window import ContendedError
 from tests.support import kafka_model as model
 from tests.support.kafka_model import DEAD, MARKER, POISON, RAW, VALID, Stored
 
@@ -278,3 +280,21 @@ def test_the_simulation_catches_a_broken_worker(simulate, monkeypatch, exactly_o
     monkeypatch.setattr(owner, method, broken)
     with pytest.raises(AssertionError):
         simulate(exactly_once, range(1000))
+
+
+@pytest.mark.parametrize(
+    ("kind", "backs_off"), [(UnavailableError, True), (ContendedError, False), (StillAskingError, False)]
+)
+def test_only_an_outage_makes_the_session_back_off(tmp_path, monkeypatch, kind, backs_off):
+    (tmp_path / "contract.yaml").write_text(CONTRACT)
+    world = World(0, False, tmp_path / "contract.yaml")
+    worker, offered_at = SimulatedWorker(world), []
+
+    def judge(_batch):
+        offered_at.append(world.monotonic())
+        raise kind("not yet")
+
+    monkeypatch.setattr(worker.gate, "judge", judge)
+    while len(offered_at) < 2:
+        worker.session.turn()
+    assert (offered_at[1] - offered_at[0] > 0.1) == backs_off

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.errors import CovenantError
 from covenant_stream.stream.decoding.options import DecodingOptions
+from covenant_stream.stream.pending import Pending
 
 if TYPE_CHECKING:
     from covenant_stream.contract.model import Model
@@ -20,7 +21,7 @@ __all__ = ["Decoders", "DecodingOptions", "StillAskingError"]
 Result = TypeVar("Result")
 
 
-class StillAskingError(UnavailableError):
+class StillAskingError(Pending):
     """The registry has not failed, but the batch needs more answers than it has given so far."""
 
 
