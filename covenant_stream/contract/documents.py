@@ -35,6 +35,8 @@ _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "b
 class LinedDict(dict[str, Any]):
     def __init__(self) -> None:
         super().__init__()
+        self.blank: set[str] = set()
+        """Keys with nothing written after them, as opposed to `null`."""
         self.lines: dict[Any, int] = {}
 
 
@@ -203,7 +205,10 @@ class _Builder:
                 raise self._refuse("a key must be plain text", event)
             key, line = event.value, _line(event)
             key_path = f"{path}.{key}" if path else key
-            value = self._value(next(self._events), key_path, depth + 1)
+            opening = next(self._events)
+            value = self._value(opening, key_path, depth + 1)
+            if value is None and isinstance(opening, yaml.ScalarEvent) and not opening.value:
+                entries.blank.add(key)
             if key == "<<" and not event.style:
                 self._merge(entries, value, event)
             elif key in written:

@@ -58,6 +58,11 @@ def lint_expression(expr: str, root: Field) -> Iterator[tuple[bool, str]]:
                 break
             field = field.fields[name]
         else:
+            if field.type == "decimal":
+                yield (
+                    False,
+                    f"CEL reads the decimal {quoted('.'.join(chain))} as a double, so sums of it are inexact",
+                )
             if field.type in _STATIC_TYPES and not field.nullable:
                 typed.add((".".join(["this", *chain]), field.type))
     try:

@@ -40,6 +40,7 @@ def parse_fields(parent: Section, strict: bool, repeated: bool = False) -> dict[
 
 def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field:
     section.require("type")
+    section.refuse_blanks(key for key in FIELD_KEYS if key not in ("type", *_NOTES))
     type_name = section.choice("type", KINDS)
     if type_name is None:
         return Field("any")

@@ -1,8 +1,9 @@
 """The field types: which JSON values each takes, and how its values compare."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Field
@@ -120,5 +121,13 @@ TEXTUAL = frozenset({"string", "uuid", "date", "time", "timestamp"})
 SCALAR = NUMERIC | TEXTUAL | {"boolean"}
 
 
+def key_among(kinds: Sequence[Kind], value: Any) -> bytes:
+    """The key of a value by the first of these kinds that takes it."""
+    kind = next((kind for kind in kinds if kind.takes(value)), KINDS["any"])
+    return b"%b:%b" % (kind.name.encode(), kind.key(value))
+
+
 def kind_of(field: Field) -> Kind:
+    if field.one_of:
+        return KINDS["any"]._replace(key=partial(key_among, [kind_of(variant) for variant in field.one_of]))
     return WHOLE_NUMBER if field.whole_floats else KINDS[field.type]

@@ -173,6 +173,11 @@ class Contract:
         """SHA-256 of the contract's text."""
         return str(sha256(self.text.encode()).hexdigest())
 
+    def can_block(self, model: str) -> bool:
+        """False if all of a model is under `warn`, when no run fails for its violations."""
+        actions = {below.on_violation for _, below in self.model(model).root.walk()}
+        return BLOCK in {self.policy.on_violation, *actions}
+
     def model(self, name: str | None = None) -> Model:
         """The named model; the name may be left out if there is only one."""
         known = ", ".join(self.models)

@@ -26,6 +26,7 @@ THRESHOLD_KEYS = ("field", "value", *MEASURES)
 
 def parse_model(name: str, section: Section) -> Model:
     section.require("fields")
+    section.refuse_blanks(key for key in MODEL_KEYS if key not in ("fields", "description"))
     strict = section.flag("strict")
     root = Field("object", fields=parse_fields(section, strict), strict=strict)
     if section.raw.get("fields") == {}:
@@ -126,6 +127,7 @@ def _thresholds(section: Section, root: Field) -> list[Threshold]:
 
 
 def _parse_sla(section: Section, event_time: str | None) -> Sla:
+    section.refuse_blanks(SLA_KEYS)
     for key in ("freshness", "late_data_window"):
         if key in section and event_time is None:
             section.error(key, f"`{key}` needs the model's `event_time` field")

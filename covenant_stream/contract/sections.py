@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from covenant_stream.contract.documents import line_of
+from covenant_stream.contract.documents import LinedDict, line_of
 from covenant_stream.contract.durations import parse_duration
 from covenant_stream.contract.findings import Finding
 from covenant_stream.contract.model import join_path
@@ -67,6 +67,13 @@ class Section:
             # A misspelt key has been reported already, with this one as the suggestion.
             if self.is_mapping and key not in self and suggestion(key, [key]) not in self._misspelt:
                 self.malformed(None, f"{quoted(key)} is missing")
+
+    def refuse_blanks(self, keys: Iterable[str]) -> None:
+        """A term left blank, as by an unquoted `#`, must not pass for one that was never there."""
+        blank = self.raw.blank if isinstance(self.raw, LinedDict) else ()
+        for key in keys:
+            if key in blank:
+                self.error(key, "has no value; give one, or remove the key. Quote a value that starts with #")
 
     def _typed(self, key: str, classes: tuple[type, ...], expected: str) -> Any:
         value = self.raw.get(key)

@@ -63,6 +63,16 @@ def _convert(value: Any, depth: int) -> Any:
 
 
 def _other(value: Any, depth: int) -> Any:
+    # pandas' NaT is not equal to itself.
+    if isinstance(value, datetime) and value != value:
+        return None
+    if type(value).__name__ == "NAType":
+        return None
+    if type(value).__name__ == "datetime64" and type(value.tolist()) is int:
+        return f"{value}Z"
+    if type(value).__name__ in ("float16", "float32"):
+        # By its own shortest spelling, as a column of them is read.
+        return _convert(float(str(value)), depth)
     if isinstance(value, datetime):
         text = value.isoformat()
         return text.removesuffix("+00:00") + "Z" if value.tzinfo is None or text.endswith("+00:00") else text
@@ -71,6 +81,8 @@ def _other(value: Any, depth: int) -> Any:
     if isinstance(value, UUID):
         return str(value)
     # NumPy's scalars and arrays.
+    if getattr(value, "ndim", 0) == 1:
+        return _convert(list(value), depth)
     if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
         return _convert(plain, depth)
     return Opaque(f"<{type(value).__name__}>")

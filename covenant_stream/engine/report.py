@@ -74,7 +74,9 @@ class Report:
 
     @property
     def within_budget(self) -> bool:
-        return not self.blocking or self.blocking + self.blocking_elsewhere <= self.max_violations
+        if not self.blocking or self.blocking + self.blocking_elsewhere <= self.max_violations:
+            return True
+        return not self.contract.can_block(self.model)
 
     def __bool__(self) -> bool:
         return self.passed

@@ -30,7 +30,7 @@ class DeadLetterFile:
         self._open()
 
     def is_also(self, descriptor: int) -> bool:
-        return self._regular and os.path.samestat(self._opened, os.fstat(descriptor))
+        return os.path.samestat(self._opened, os.fstat(descriptor))
 
     def write(self, lines: Sequence[bytes]) -> None:
         """Append envelopes, each given without its line end."""

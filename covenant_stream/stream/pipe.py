@@ -36,6 +36,7 @@ class Pipe:
         """Without a file, dead letters go to stderr. `reply_per_line` answers each line with one line."""
         self._gate = gate
         self._dead_letters = dead_letters
+        self._file_is_logged = dead_letters is not None and dead_letters.is_also(STDERR)
         self._signals = signals
         self._probe = probe
         self._reply_per_line = reply_per_line
@@ -102,7 +103,10 @@ class Pipe:
         now_ms, render = _now_ms(), gate.envelopes.render
         if self._dead_letters:
             self._dead_letters.write(
-                [render(verdict, first_row + verdict.index, now_ms) for verdict in outcome.verdicts]
+                [
+                    render(verdict, first_row + verdict.index, now_ms, logged=self._file_is_logged)
+                    for verdict in outcome.verdicts
+                ]
             )
         if self._reply_per_line:
             # A warned record's one reply is the record.

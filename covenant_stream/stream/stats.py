@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from covenant_stream.contract.model import BLOCK, Contract
+from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.engine.envelope import utc_stamp
 from covenant_stream.engine.quality import has_promises
@@ -45,9 +45,8 @@ class Totals(Observer):
 
     @property
     def over_budget(self) -> bool:
-        policy = self.contract.policy
-        actions = {field.on_violation for _, field in self.contract.model(self.model).root.walk()}
-        return BLOCK in {policy.on_violation, *actions} and self._blocking_violations > policy.max_violations
+        spent = self._blocking_violations > self.contract.policy.max_violations
+        return spent and self.contract.can_block(self.model)
 
     def summary(self) -> str:
         contract = self.contract

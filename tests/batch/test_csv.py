@@ -207,3 +207,28 @@ def test_rows_are_those_of_pythons_reader_wherever_the_chunks_end(save, monkeypa
             assert records(save("t.csv", text), contract) == expected, text
         compared += 1
     assert compared > 100
+
+
+@pytest.mark.parametrize("text", ["code\nx\ny\ncode,price\nz,1\n", "code,memo\nx,a\ncode,price\nz,1\n"])
+def test_the_rows_of_a_table_above_the_header_are_not_skipped_as_titles(save, text):
+    with pytest.raises(CovenantError, match=r"could each be the header.*--skip-rows 0"):
+        check(save("joined.csv", text), CONTRACT)
+
+
+def test_a_quoted_empty_cell_alone_on_its_row_is_a_null(save):
+    assert faults(check(save("one.csv", 'code\nx\n""\n\ny\n'), CONTRACT)) == [(1, "code", "null_not_allowed")]
+
+
+def test_an_unnamed_index_column_does_not_hide_the_header(save):
+    (rows,) = read_records(
+        str(save("index.csv", ",city\nno,Oslo\nit,Rome\n")),
+        contract_of("z: {type: any}").model(),
+        ReadOptions(),
+    )
+    assert [row["city"] for row in rows] == ["Oslo", "Rome"]
+
+
+def test_a_missing_header_does_not_show_sensitive_cells_as_column_names(save):
+    contract = contract_of("email: {type: string, sensitive: true}, channel: {type: string}", "strict: true")
+    report = check(save("bare.csv", "SECRET@example.com,channel\nb@example.com,sms\n"), contract)
+    assert (report.passed, "SECRET" in str(report)) == (False, False)

@@ -26,7 +26,7 @@ models:
       list: {type: array, items: {type: string}, min_items: 1, max_items: 3, unique_items: true}
       labels: {type: map, values: {type: any, one_of: [{type: string}, {type: float}]}}
     unique_together: [[state, inner.x]]
-    checks: [{name: positive, expr: this.price > 0, description: Prices are positive.}]
+    checks: [{name: positive, expr: this.count > 0, description: Counts are positive.}]
     quality:
       - {field: mail, min_completeness: 0.9}
       - {field: state, value: a, min_share: 0.1, max_share: 0.9}

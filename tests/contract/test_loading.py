@@ -99,6 +99,8 @@ def test_a_file_that_is_no_contract_says_why(tmp_path, data, message):
         ("{required: true}", '"type" is missing'),
         ("{typ: string}", 'did you mean "type"'),
         ("{type: string, required: yes}", "expected true or false"),
+        ("{type: string, pattern: #[0-9a-f]{6}\n  }", "has no value"),
+        ("{type: string, required: }", "has no value"),
         ("{type: string, min: 1}", "does not fit type string"),
         ("{type: integer, pattern: x}", "does not fit type integer"),
         ("{type: string, pattern: '(?=x)'}", "not an RE2 pattern"),
@@ -147,6 +149,12 @@ def test_field_lint(field, message):
 def test_model_lint(model, message):
     (error,) = errors(contract_text("s: {type: string}, t: {type: timestamp}", model))
     assert message in error
+
+
+def test_a_check_on_a_decimal_is_warned_of():
+    text = contract_text("d: {type: decimal, min: null}", "checks: [{name: c, expr: this.d > 0}]")
+    (finding,) = lint_contract(text, "")[1]
+    assert (finding.level, "as a double" in finding.message) == ("warning", True)
 
 
 def test_top_level_lint():

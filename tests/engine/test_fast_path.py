@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 from covenant_stream.contract.loading import load_contract
+from covenant_stream.contract.pattern_syntax import parse_pattern
 from covenant_stream.engine.fast import grammar, prover, scalars
+from covenant_stream.engine.fast.automaton_size import stays_small
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch
 from covenant_stream.engine.window.memory import MemoryWindow
@@ -116,6 +118,29 @@ def test_a_stream_that_keeps_missing_stops_paying_and_recovers(monkeypatch):
         judge.judge_lines(b'{"a":"x"}\n' * 200, 0, 0)
     assert 0 < len(attempts) < 10
     assert [judge.judge_lines(b'{"a":1}\n' * 200, 0, 0)[0].proved for _ in range(100)][-1] == 200
+
+
+@pytest.mark.parametrize(
+    ("pattern", "open_start", "small"),
+    [
+        ("[A-Z][A-Za-z0-9]{15}", True, False),
+        ("[A-Z][A-Za-z0-9]{15}", False, True),
+        (".*a.{20}", False, False),
+        (r"\d{10}", True, True),
+    ],
+)
+def test_a_pattern_whose_automaton_explodes_is_recognised(pattern, open_start, small):
+    assert stays_small(parse_pattern(pattern), open_start, open_end=True) == small
+
+
+def test_lengths_are_counted_only_as_far_as_the_data_goes():
+    names = [f"k{number}" for number in range(60)]
+    contract = contract_of(", ".join(f"{name}: {{type: string, max_length: 255}}" for name in names))
+    line = json.dumps(dict.fromkeys(names, "short")).encode()
+    judge = taught(contract, line)
+    assert judge.judge_lines(line + b"\n", 1, 0)[0].proved == 1
+    assert judge._prover._layers[0].programsize < 20_000
+    assert grammar.expanded_size(r"a(?:[b\]]c{2,5}){3}\x7b") == 1 + (1 + 5) * 3 + 1
 
 
 def test_endless_new_layouts_are_capped():

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import urllib.request
@@ -19,6 +20,12 @@ def contract(tmp_path):
     path = tmp_path / "contract.yaml"
     path.write_text(contract_text(FIELDS))
     return path
+
+
+def in_shell(line, folder):
+    return subprocess.run(
+        f"{shlex.join(COVENANT)} {line}", shell=True, cwd=folder, capture_output=True, text=True, check=False
+    )
 
 
 class Running:
@@ -123,7 +130,7 @@ def test_subprocess_gives_one_reply_a_line(contract):
 def test_a_sensitive_payload_never_reaches_stderr(contract, tmp_path):
     contract.write_text(contract_text("pin: {type: integer, sensitive: true}"))
     dead = tmp_path / "dead.ndjson"
-    for flags in ([], ["--subprocess", "--dlq", dead]):
+    for flags in ([], ["--dlq", "/dev/stderr"], ["--subprocess", "--dlq", dead]):
         done = covenant("gate", "-c", contract, *flags, stdin=b'{"pin":"SECRET"}\n')
         assert ("type_mismatch" in done.err, "SECRET" in done.err) == (True, False)
     assert "SECRET" in dead.read_text()
@@ -154,14 +161,38 @@ def test_a_full_dead_letter_disk_stops_the_gate_before_anything_counts(contract,
     assert json.loads((tmp_path / "stats.json").read_text())["records"] == 0
 
 
-def test_the_dead_letter_file_cannot_be_the_input(contract, tmp_path):
-    data = tmp_path / "data.ndjson"
-    data.write_bytes(MIXED)
-    with data.open("rb") as source:
-        done = subprocess.run(
-            [*COVENANT, "gate", "-c", contract, "--dlq", data], stdin=source, capture_output=True, check=False
-        )
-    assert (done.returncode, b"also the gate's input" in done.stderr, data.read_bytes()) == (2, True, MIXED)
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--dlq in <in",
+        "--stats in <in",
+        "--stats out <in >out",
+        "--dlq q --stats q <in",
+        "<in >>in",
+        "--dlq contract.yaml <in",
+    ],
+)
+def test_no_file_of_the_gate_can_be_another(contract, tmp_path, rest):
+    (tmp_path / "in").write_bytes(MIXED)
+    done = in_shell(f"gate -c contract.yaml {rest}", tmp_path)
+    assert (done.returncode, "is the same file as" in done.stderr) == (2, True)
+    assert ((tmp_path / "in").read_bytes(), contract.read_text()) == (MIXED, contract_text(FIELDS))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "validate contract.yaml >&-",
+        "gate -c contract.yaml --dlq q <in >&-",
+        "gate -c contract.yaml <&-",
+        "check - -c contract.yaml <&-",
+    ],
+)
+def test_a_stream_that_was_never_open_is_a_failed_run(contract, tmp_path, line):
+    (tmp_path / "in").write_bytes(MIXED)
+    done = in_shell(line, tmp_path)
+    assert (done.returncode, done.stderr.startswith("covenant: error: ")) == (2, True)
+    assert "Bad file descriptor" in done.stderr
 
 
 def test_a_closed_stdout_is_exit_2_and_counts_nothing_undelivered(contract, start, tmp_path):

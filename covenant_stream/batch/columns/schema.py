@@ -49,7 +49,9 @@ def column_violations(
     """By column name. `written` says that the cells are CSV text, which may be of any type."""
     names, found = dict.fromkeys(batch.schema.names), {}
     # A CSV file with no header has values where its names should be.
-    conceals = written and root.fields.keys().isdisjoint(names) and root.holds_sensitive()
+    conceals = written and any(
+        name not in names and field.holds_sensitive() for name, field in root.fields.items()
+    )
     for name, field in root.fields.items():
         if name not in names and field.required:
             rule, message = "schema_missing_field", f"required column {as_json(name)} is missing"
@@ -57,7 +59,9 @@ def column_violations(
                 "" if conceals else _lookalike(name, [each for each in names if each not in root.fields])
             )
         elif name in names and not written and not _is_usable(batch.column(name), field):
-            held = shortened(str(batch.column(name).type))
+            # A struct's type spells out its keys.
+            held = str(batch.column(name).type)
+            held = held.partition("<")[0] if field.holds_sensitive() else shortened(held)
             rule, message = (
                 "schema_type_mismatch",
                 f"column {as_json(name)} is {held}, not {kind_of(field).noun}",

@@ -29,8 +29,10 @@ def _reading(what: str) -> Iterator[None]:
 def frame_errors() -> Iterator[None]:
     try:
         yield
-    except pa.ArrowException as error:
-        raise UnreadableError(f"cannot read it as Arrow data: {error}") from error
+    except (pa.ArrowException, OverflowError, ValueError) as error:
+        # Of a pandas column, Arrow's first message quotes a value, which may be sensitive.
+        reason = error.args[-1] if error.args else type(error).__name__
+        raise UnreadableError(f"cannot read it as Arrow data: {reason}") from None
 
 
 def slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -38,12 +38,23 @@ class _Reading:
     def matches(self, expected: Collection[str]) -> list[int]:
         return [len({_folded(cell) for cell in row}.intersection(expected)) for row in self.rows]
 
+    def table_above(self, header: int, matches: list[int]) -> int | None:
+        """An earlier row that also names a field and has rows of its own, so may be no mere title."""
+        for at in range(header - 1):
+            is_full = matches[at] and self.filled[at] == len(self.rows[at])
+            if is_full and self.filled[at + 1] and len(self.rows[at + 1]) == len(self.rows[at]):
+                return at
+        return None
+
     def likely_header(self) -> int:
         """The first row that is more than half as full as the table, so neither a title nor a remark."""
         fullest = max(
             filled for filled, row in zip(self.filled, self.rows, strict=True) if len(row) == self.width
         )
         first = next(at for at, filled in enumerate(self.filled) if filled)
+        # pandas leaves the name of its index column empty.
+        if self.rows[first][0] == "" and self.filled[first] == len(self.rows[first]) - 1 == self.width - 1:
+            return first
         found = next(at for at, filled in enumerate(self.filled) if filled * 2 > fullest)
         return first if any(map(_NUMBER.fullmatch, self.rows[found])) else found
 
@@ -71,6 +82,11 @@ def find_layout(head: bytes, delimiter: str | None, skip: int | None, expected: 
     else:
         matches = reading.matches(wanted)
         at = matches.index(max(matches)) if any(matches) else reading.likely_header()
+        if (rival := reading.table_above(at, matches)) is not None:
+            raise UnreadableError(
+                f"rows {rival + 1} and {at + 1} could each be the header, and the rows between them would go "
+                f"unchecked; split the file, or choose with --skip-rows {rival} or --skip-rows {at}"
+            )
     syntax = reading.syntax
     cells = syntax.cells(reading.raw[at]) or []
     if len(cells) == 1:

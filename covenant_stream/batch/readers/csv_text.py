@@ -155,6 +155,9 @@ class _Reader:
     def _is_blank(self, cells: list[bytes]) -> bool:
         """Spaces are a value in a row of the right width, as they are to Arrow."""
         is_whole = len(cells) == len(self._names)
+        if is_whole and cells == [b'""']:
+            # This is how a null is written in a file of one column.
+            return False
         return all((cell if is_whole else cell.strip()) in (b"", b'""') for cell in cells)
 
     def _nulls(self) -> list[bytes]:

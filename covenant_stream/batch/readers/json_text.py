@@ -59,7 +59,9 @@ def read_json(source: Source, text: Blocks) -> Iterator[Chunk]:
     if not start.startswith(b"{") and not has_json_lines(start):
         found = "it does not start with [ or {" if start else "it is empty"
         raise UnreadableError(f"not JSON records: {found}")
-    indented = start.partition(b"\n")[0].rstrip().endswith((b"{", b"[", b","))
+    first, _, rest = start.partition(b"\n")
+    # After a comma, a record on the next line means that the first was cut short.
+    indented = first.rstrip().endswith((b"{", b"[") if rest.startswith(b'{"') else (b"{", b"[", b","))
     return _values(text, "sequence") if indented and start.startswith(b"{") else read_ndjson(source, text)
 
 

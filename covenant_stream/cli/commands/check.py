@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from covenant_stream.cli.distinct_files import require_distinct
 from covenant_stream.cli.flags import FILE, Sectioned, contract_flags, format_flag
 from covenant_stream.cli.flags.data import data_flags, read_options
 
@@ -76,11 +77,11 @@ def command(
         manifest = load_manifest(settings["as_consumer"])
         contract, consumer = narrow_contract(contract, manifest, model), manifest.id
     options = read_options(settings)
+    names = list(expand(data, options))
+    for name in names if junit else ():
+        require_distinct({"the contract": settings["contract"], name: Path(name), "--junit": junit})
     with progress_line() as progress:
-        reports = [
-            check_source(name, contract, model, options, progress, settings["now"])
-            for name in expand(data, options)
-        ]
+        reports = [check_source(name, contract, model, options, progress, settings["now"]) for name in names]
     share_budget(reports, settings["max_violations"])
     for report in reports:
         report.as_consumer = consumer

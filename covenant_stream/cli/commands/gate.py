@@ -1,18 +1,17 @@
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from covenant_stream.cli.commands.worker import run_worker
+from covenant_stream.cli.distinct_files import require_distinct
 from covenant_stream.cli.flags import FILE, Address, Sectioned, log_format_flag, setting
 from covenant_stream.cli.flags.gate import gate_flags, gate_options
 from covenant_stream.cli.flags.kafka import worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
-from covenant_stream.errors import CovenantError
 from covenant_stream.stream.dead_letter_file import DeadLetterFile
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.health import Health
@@ -69,6 +68,8 @@ def _means_kafka(settings: Mapping[str, Any]) -> bool:
 
 def _run_pipe(settings: Mapping[str, Any]) -> Totals:
     options = gate_options(settings)
+    named = {f"--{name}": settings[name] for name in ("contract", "dlq", "stats", "trail")}
+    require_distinct({"the input": STDIN, "the output": STDOUT, **named})
     replying = settings["subprocess"]
     # Under --subprocess, a log line on stderr would be taken for a reply.
     configure_logging(settings["log_format"], logging.CRITICAL if replying else logging.INFO)
@@ -86,18 +87,9 @@ def _run_pipe(settings: Mapping[str, Any]) -> Totals:
             cleanup.callback(serve(settings["http"], metrics.registry, health).close)
         gate = Gate(options, observers)
         cleanup.callback(gate.close)
-        dead_letters = _open_dead_letters(settings["dlq"], cleanup) if settings["dlq"] else None
+        dead_letters = (
+            cleanup.enter_context(closing(DeadLetterFile(settings["dlq"]))) if settings["dlq"] else None
+        )
         tune_for_throughput()
         Pipe(gate, dead_letters, signals, health.probe("pipe"), replying).run()
     return totals
-
-
-def _open_dead_letters(path: Path, cleanup: ExitStack) -> DeadLetterFile:
-    file = DeadLetterFile(path)
-    cleanup.callback(file.close)
-    for descriptor, role in ((STDIN, "input"), (STDOUT, "output")):
-        if file.is_also(descriptor):
-            raise CovenantError(
-                f"--dlq {path} is also the gate's {role}; give the dead letters their own file"
-            )
-    return file

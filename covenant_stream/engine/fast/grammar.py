@@ -3,9 +3,11 @@
 `None` stands for an expression that matches nothing.
 """
 
+import re
 from collections.abc import Iterable
 
 from covenant_stream.contract.pattern_syntax import Anchor, Chars, Choice, Node, Repeat, Series
+from covenant_stream.engine.fast.automaton_size import stays_small
 
 _HEX = "[0-9a-fA-F]"
 _TAIL = r"[\x80-\xbf]"
@@ -33,6 +35,24 @@ COLON = " *: *"
 def either(options: Iterable[str | None]) -> str | None:
     possible = list(dict.fromkeys(option for option in options if option is not None))
     return f"(?:{'|'.join(possible)})" if possible else None
+
+
+def expanded_size(expression: str) -> int:
+    """Roughly what RE2 makes of an expression, in which a counted repeat is so many copies."""
+    sizes = [0]
+    last = 0
+    for token in re.finditer(r"\(\?:|\)|\{(\d+),?(\d*)\}|\[(?:\\.|[^\]])*\]|\\x..|\\.|.", expression):
+        if token[0] == "(?:":
+            sizes.append(0)
+            continue
+        if token[0] == ")":
+            last = sizes.pop()
+        elif token[1]:
+            last *= max(int(token[2] or token[1]), 1) - 1
+        else:
+            last = 1
+        sizes[-1] += last
+    return sizes[0]
 
 
 def literal(data: bytes) -> str:
@@ -83,13 +103,16 @@ def string_matching(tree: Choice, escapes: bool) -> str | None:
     options = []
     for option in tree.options:
         parts = list(option.parts) if isinstance(option, Series) else [option]
-        opening = closing = rest
-        if parts and isinstance(parts[0], Anchor) and parts[0].at_start:
-            opening, parts = "", parts[1:]
-        if parts and isinstance(parts[-1], Anchor) and not parts[-1].at_start:
-            closing, parts = "", parts[:-1]
-        body = _spelt(Series(tuple(parts)), escapes)
-        options.append(None if body is None else f'"{opening}{body}{closing}"')
+        open_start = not (parts and isinstance(parts[0], Anchor) and parts[0].at_start)
+        parts = parts if open_start else parts[1:]
+        open_end = not (parts and isinstance(parts[-1], Anchor) and not parts[-1].at_start)
+        inner = Series(tuple(parts if open_end else parts[:-1]))
+        body = _spelt(inner, escapes)
+        # Where searching the whole string is too costly, a match at its start is still a proof.
+        for searching in (True, False) if open_start else (False,):
+            if body is not None and stays_small(inner, searching, open_end):
+                options.append(f'"{rest * searching}{body}{rest * open_end}"')
+                break
     return either(options)
 
 

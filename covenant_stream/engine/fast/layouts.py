@@ -16,12 +16,12 @@ from covenant_stream.contract.model import Field
 from covenant_stream.contract.rules.facets import Size
 from covenant_stream.engine.fast import grammar
 from covenant_stream.engine.fast.grammar import COLON, COMMA, either, listed
-from covenant_stream.engine.fast.scalars import counted_span, scalar_layers
+from covenant_stream.engine.fast.scalars import Seen, counted_span, scalar_layers
 
 _MOST_ORDERS = 32
 _MOST_UNDECLARED_DEPTH = 4
 _MOST_COUNTED_ITEMS = 16
-MOST_EXPRESSION_BYTES = 400_000
+_MOST_EXPRESSION_BYTES = 400_000
 
 
 class TooLargeError(Exception):
@@ -40,7 +40,7 @@ class Layout(Protocol):
 
 
 def _affordable(expression: str | None) -> str | None:
-    if expression and len(expression) > MOST_EXPRESSION_BYTES:
+    if expression and len(expression) > _MOST_EXPRESSION_BYTES:
         raise TooLargeError
     return expression
 
@@ -81,22 +81,23 @@ class _Variants:
 class _Scalar:
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._seen = False
-
-    @cached_property
-    def _expressions(self) -> list[str | None]:
-        return scalar_layers(self._field)
+        self._is_counted = any(isinstance(rule.facet(), Size) for rule in field.rules)
+        self._seen: Seen | None = None
+        self._expressions: list[str | None] = [None]
 
     @property
     def layers(self) -> int:
-        return len(self._expressions) if self._seen else 1
+        return len(self._expressions)
 
     def learn(self, value: Any) -> bool:
-        seen, self._seen = self._seen, True
-        return not seen
+        before, seen = self._seen, self._seen or Seen()
+        self._seen = seen.including(value) if self._is_counted else seen
+        if self._seen != before:
+            self._expressions = scalar_layers(self._field, self._seen)
+        return self._seen != before
 
     def expression(self, layer: int) -> str | None:
-        return self._expressions[min(layer, self.layers - 1)] if self._seen else None
+        return self._expressions[min(layer, self.layers - 1)]
 
 
 class _Anything:

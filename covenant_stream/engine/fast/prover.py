@@ -13,11 +13,14 @@ import orjson
 import re2
 
 from covenant_stream.contract.model import Model
+from covenant_stream.engine.fast.grammar import expanded_size
 from covenant_stream.engine.fast.layouts import Object, TooLargeError
 from covenant_stream.engine.payloads import MAX_RECORD_BYTES, occurrences
 from covenant_stream.engine.unique_keys import UniqueKey
 
 _DFA_BYTES = 32 * 1024 * 1024
+_MOST_EXPANDED_SIZE = 150_000
+"""Compiling this much takes RE2 about 40 MB for a moment."""
 _LESSON_RECORDS = 256
 _MISS_COST = 3
 """A miss wastes about what proving this many records saves."""
@@ -108,6 +111,8 @@ class Prover:
         options.max_mem = _DFA_BYTES
         try:
             records = [self._layout.expression(layer) for layer in range(self._layout.layers)]
+            if sum(expanded_size(record or "") for record in records) > _MOST_EXPANDED_SIZE:
+                raise TooLargeError
             if None not in records:
                 self._layers = [
                     re2.compile(rf"(?: *{record}[ \r]*\n)*".encode(), options) for record in records

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -23,14 +23,25 @@ from covenant_stream.engine.fast.grammar import either, integers, naturals
 from covenant_stream.engine.payloads import with_exact_digits
 from covenant_stream.engine.places import Place
 
-_LONGEST_COUNTED = 400
-"""Characters. RE2 needs states for each one that it counts."""
+_LONGEST_COUNTED = 1000
 _MOST_LITERALS = 1000
 _MOST_FRACTION_DIGITS = 24
 _EXACT_IN_A_DOUBLE = 10**15
 
 
-def scalar_layers(field: Field) -> list[str | None]:
+class Seen(NamedTuple):
+    """RE2 needs states for each character that it counts, so only such strings as have come are counted."""
+
+    longest: int = 16
+    only_plain: bool = True
+
+    def including(self, text: str) -> "Seen":
+        plain = text.isascii() and text.isprintable() and not any(mark in text for mark in '"\\')
+        longest = min(max(self.longest, 1 << len(text).bit_length()), _LONGEST_COUNTED)
+        return Seen(longest, self.only_plain and plain)
+
+
+def scalar_layers(field: Field, seen: Seen) -> list[str | None]:
     facets = [rule.facet() for rule in field.rules]
     if among := next((facet for facet in facets if isinstance(facet, Among)), None):
         return [either(_passing_spellings(field, among.values[:_MOST_LITERALS]))]
@@ -38,7 +49,7 @@ def scalar_layers(field: Field) -> list[str | None]:
         return [_number(field, facets)]
     if field.type == "boolean":
         return [None if facets else "(?:true|false)"]
-    return list(_string_layers(field, facets))
+    return list(_string_layers(field, facets, seen))
 
 
 def _passing_spellings(field: Field, values: Sequence[Any]) -> Iterator[str]:
@@ -56,7 +67,7 @@ def _passing_spellings(field: Field, values: Sequence[Any]) -> Iterator[str]:
                 yield grammar.literal(spelling)
 
 
-def _string_layers(field: Field, facets: Sequence[Facet | None]) -> Iterator[str | None]:
+def _string_layers(field: Field, facets: Sequence[Facet | None], seen: Seen) -> Iterator[str | None]:
     # A unique key is read from the raw bytes, so it must have only one spelling.
     escapes = not field.unique
     character = grammar.CHARACTER if escapes else grammar.UNESCAPED_CHARACTER
@@ -72,7 +83,8 @@ def _string_layers(field: Field, facets: Sequence[Facet | None]) -> Iterator[str
         years = _years_within(bounds)
         yield years and f'"{years}-{grammar.PLAIN}*"'
     if sizes or not facets:
-        span = counted_span(sizes, _LONGEST_COUNTED)
+        span = counted_span(sizes, min(seen.longest, _LONGEST_COUNTED))
+        character = grammar.PLAIN if sizes and seen.only_plain else character
         yield span and f'"{character}{{{span.least},{"" if span.most is None else span.most}}}"'
 
 
