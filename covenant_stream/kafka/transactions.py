@@ -9,7 +9,8 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import is_denial
 from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, OutcomeUnknown, Source
 from covenant_stream.kafka.route import TRANSACTION_MS
-from covenant_stream.kafka.writers import RAISED, WAIT_SECONDS, OpenProducer, Writer, error_in, in_background
+from covenant_stream.kafka.writers import RAISED, WAIT_SECONDS, OpenProducer, Writer, error_in
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending
 
 _OFFSETS_SECONDS = 10.0

@@ -1,10 +1,9 @@
 """Delivers a cycle's rows, and tells what a failure means. At-least-once needs no more than that."""
 
-import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +13,7 @@ from covenant_stream.engine.verdict import Headers
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Refused, Source
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending
 
 Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
@@ -26,7 +26,8 @@ WAIT_SECONDS = 0.25
 _STUCK_SECONDS = 15.0
 """An outage can leave a producer wedged for good, so one that waits this long is replaced."""
 _FULL_QUEUE_WAITS = 200
-_DEFAULTS = {
+_BATCH_BYTES = 1_000_000
+PRODUCING = {
     "partitioner": "murmur2_random",
     "message.max.bytes": 100_000_000,
     "queue.buffering.max.messages": 500_000,
@@ -58,18 +59,9 @@ def error_in(failure: BaseException) -> KafkaError:
     return error_of(cause)
 
 
-def in_background(call: Callable[..., object], *arguments: Any) -> Future[object]:
-    """On a thread that can be left behind, which an executor's cannot."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call(*arguments))
-        except Exception as failure:  # noqa: BLE001 - `result` raises it
-            outcome.set_exception(failure)
-
-    threading.Thread(target=run, daemon=True).start()
-    return outcome
+def batch_room(max_bytes: int | None) -> int:
+    """The batch size that fits a topic's limit, which applies to a batch as a whole."""
+    return _BATCH_BYTES if max_bytes is None else max(1, min(max_bytes - 256, _BATCH_BYTES))
 
 
 class Writer(ABC):
@@ -88,7 +80,7 @@ class Writer(ABC):
         self._producer: Any = None
         self._written: set[str] = set()
         self._undelivered: dict[KafkaError, Message] = {}
-        self._batch_bytes = 1_000_000
+        self._batch_bytes = _BATCH_BYTES
         self._spent = True
 
     @abstractmethod
@@ -103,8 +95,8 @@ class Writer(ABC):
         """Call it after `flush`."""
 
     def fit_batches(self, max_bytes: int | None) -> None:
-        """From the next `reset`, keep batches within a topic's limit, which applies to them as a whole."""
-        if max_bytes is not None and (room := max(1, max_bytes - 256)) < self._batch_bytes:
+        """From the next `reset`, keep batches within a topic's limit."""
+        if (room := batch_room(max_bytes)) < self._batch_bytes:
             self._batch_bytes = room
             self._spent = True
 
@@ -157,7 +149,7 @@ class Writer(ABC):
         # A built-in, since Python code cannot run while an error is raised: see `error_in`.
         reports = {"delivery.report.only.error": True, "on_delivery": self._undelivered.setdefault}
         self._producer = self._open_producer(
-            {**_DEFAULTS, "batch.size": self._batch_bytes, **defaults},
+            {**PRODUCING, "batch.size": self._batch_bytes, **defaults},
             {"enable.idempotence": True, **reports, **fixed},
         )
         self._spent = False

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -14,16 +15,21 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.connection import Connection, error_of, is_denial
 from covenant_stream.kafka.replay.ledger import entry
-from covenant_stream.kafka.writers import KNOCK_ON, REFUSALS
+from covenant_stream.kafka.writers import KNOCK_ON, PRODUCING, REFUSALS, batch_room
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.dead_letters.retrial import Candidate
 
 _WAIT_SECONDS = 30.0
+_STUCK_SECONDS = 60.0
+"""Longer than any step takes while the client heeds its timeouts."""
+_CLOSE_SECONDS = 5.0
 _ATTEMPTS = 3
 _AFTERMATH = {*KNOCK_ON, KafkaError._STATE}
 _TRANSACTION_MS = 20_000
 """How long a replay that was killed can hold up the gate, which reads only committed records."""
 
 Item = tuple[Source, Candidate]
+Result = TypeVar("Result")
 
 
 class Sender:
@@ -32,20 +38,13 @@ class Sender:
     def __init__(self, connection: Connection, raw: Topic, ledger: str, contract: Contract) -> None:
         self._connection, self._raw, self._ledger, self._contract = connection, raw, ledger, contract
         defaults = {
-            "message.max.bytes": 100_000_000,
-            "batch.size": max(1, min(1_000_000, (raw.max_bytes or 1_000_000) - 256)),
-            "partitioner": "murmur2_random",
-            "retry.backoff.ms": 10,
+            **PRODUCING,
+            "batch.size": batch_room(raw.max_bytes),
             "transaction.timeout.ms": _TRANSACTION_MS,
         }
         self._producer = connection.open(Producer, defaults, {"transactional.id": ledger})
-        try:
-            self._producer.init_transactions(_WAIT_SECONDS)
-            # The client would otherwise look its topics up only a second into the first transaction.
-            for topic in (raw.name, ledger):
-                self._producer.list_topics(topic, _WAIT_SECONDS)
-        except KafkaException as failure:
-            raise self._failure(error_of(failure)) from failure
+        self._call: Future[Any]
+        self._in_time(self._initialise)
 
     def send(self, items: Sequence[Item], refused: Callable[[Candidate, str], None]) -> list[Source]:
         """The sources that were sent. One record that the topic refuses does not keep back the others."""
@@ -61,6 +60,27 @@ class Sender:
         return self.send(items[:half], refused) + self.send(items[half:], refused)
 
     def close(self) -> None:
+        # A producer cannot be closed under a call. The broker aborts what that one leaves open.
+        if self._call.done():
+            wait([in_background(self._close)], _CLOSE_SECONDS)
+
+    def _in_time(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """After a broker restart, librdkafka's calls can ignore their timeouts for good."""
+        self._call = outcome = in_background(call, *arguments)
+        if not wait([outcome], _STUCK_SECONDS).done:
+            raise _stopped(f"Kafka did not answer for {_STUCK_SECONDS:.0f} s")
+        return outcome.result()
+
+    def _initialise(self) -> None:
+        try:
+            self._producer.init_transactions(_WAIT_SECONDS)
+            # The client would otherwise look its topics up only a second into the first transaction.
+            for topic in (self._raw.name, self._ledger):
+                self._producer.list_topics(topic, _WAIT_SECONDS)
+        except KafkaException as failure:
+            raise self._failure(error_of(failure)) from failure
+
+    def _close(self) -> None:
         with suppress(KafkaException):
             self._producer.abort_transaction(2.0)
         with suppress(KafkaException):
@@ -69,9 +89,9 @@ class Sender:
     def _refusal(self, items: Sequence[Item]) -> str | None:
         """Why nothing was written, or None if all was."""
         for _ in range(_ATTEMPTS):
-            if not (errors := self._attempt(items)):
+            if not (errors := self._in_time(self._attempt, items)):
                 return None
-            self._abort(errors)
+            self._in_time(self._abort, errors)
             if refusal := next((error for error in errors if error.code() in REFUSALS), None):
                 return refusal.str().removeprefix("Broker: ")
             # An abort can leave the client's sequence numbers off, which one more abort mends.
@@ -150,5 +170,8 @@ class Sender:
             KafkaError.PRODUCER_FENCED,
             KafkaError.INVALID_PRODUCER_EPOCH,
         )
-        cause = "another replay has taken over" if fenced else self._connection.scrub(error.str())
-        return CovenantError(f"the replay stopped: {cause}. Running it again sends nothing twice")
+        return _stopped("another replay has taken over" if fenced else self._connection.scrub(error.str()))
+
+
+def _stopped(cause: str) -> CovenantError:
+    return CovenantError(f"the replay stopped: {cause}. Running it again sends nothing twice")

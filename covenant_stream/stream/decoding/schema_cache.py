@@ -1,12 +1,12 @@
 """Remembers a registry's answers, and keeps the asking slow enough for it and brief enough for the caller."""
 
-import threading
 import time
 from concurrent.futures import Future, wait
 from itertools import islice
 from uuid import UUID
 
 from covenant_stream.errors import UnavailableError
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.decoding import StillAskingError
 from covenant_stream.stream.decoding.registry_client import RegistryClient
 from covenant_stream.stream.decoding.wire import Schema
@@ -73,17 +73,9 @@ class SchemaCache:
                 f"which is asked about at most {MISSES_PER_SECOND} unknown ones a second"
             )
         time.sleep(max(0.0, self._misses_paid_at - MISS_BURST / MISSES_PER_SECOND - now))
-        answer: Future[Schema | None] = Future()
         # A thread, because neither a name lookup nor a slow registry may hold up the caller's loop.
-        threading.Thread(target=self._fetch, args=(identifier, answer), daemon=True).start()
-        self._asking = (identifier, answer)
+        self._asking = (identifier, in_background(self._client.schema, identifier))
         return self._asking
-
-    def _fetch(self, identifier: SchemaId, answer: Future[Schema | None]) -> None:
-        try:
-            answer.set_result(self._client.schema(identifier))
-        except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
-            answer.set_exception(error)
 
     def _await_answer(self, identifier: SchemaId, answer: Future[Schema | None]) -> None:
         if not wait([answer], max(0.0, self._deadline - time.monotonic())).done:
