@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 from click.core import ParameterSource
 
+from covenant_stream.cli.distinct_files import require_distinct
 from covenant_stream.cli.flags.gate import gate_options
 from covenant_stream.cli.kafka_connection import connection_of, read_secret
 from covenant_stream.contract.documents import parse_document, read_source
@@ -58,7 +60,15 @@ def load_worker(settings: Mapping[str, Any]) -> WorkerConfig:
             if not path:
                 raise
             raise CovenantError(f"{path}: routes[{number}]: {error}") from error
+    _keep_files_apart(routes)
     return WorkerConfig(routes, shared["http"], shared["log_format"])
+
+
+def _keep_files_apart(routes: Sequence[Route]) -> None:
+    """Statistics replace their file, so it must not be one of any other route's either."""
+    for route, other in product(routes, repeat=2):
+        kept = {"--contract": route.gate.contract, "--trail": route.gate.trail, "--dlq": route.dlq}
+        require_distinct({**kept, "--stats": other.stats})
 
 
 def _was_given(name: str) -> bool:

@@ -141,3 +141,26 @@ def test_a_property_that_agrees_with_ours_is_accepted():
 def test_routes_that_cannot_run_together(config, routes, groups, expected):
     with pytest.raises(CovenantError, match=expected):
         check_together(load(*FLAGS, *config(f"routes: {routes}")).routes, groups)
+
+
+def test_a_cycle_must_fit_in_its_transaction():
+    slow = [*FLAGS, "--delivery", "exactly-once", "--commit-interval-ms", 25_000]
+    assert "-X transaction.timeout.ms=35000" in problem(*slow)
+    assert "transaction.timeout.ms" in problem(*slow, "-X", "transaction.timeout.ms=25000")
+    assert load(*slow, "-X", "transaction.timeout.ms=35000").routes
+    assert load(*slow, "--delivery", "at-least-once").routes
+
+
+@pytest.mark.parametrize(
+    ("written", "other"),
+    [("--stats", "--dlq"), ("--stats", "--trail"), ("--stats", "--contract"), ("--dlq", "--contract")],
+)
+def test_a_file_that_is_written_is_not_one_that_it_would_ruin(tmp_path, written, other):
+    (tmp_path / "link").symlink_to(tmp_path / "file")
+    message = problem(*ROUTE, "--dlq", "dead", written, tmp_path / "link", other, tmp_path / "file")
+    assert f"{written} is the same file as {other}" in message
+
+
+def test_one_routes_stats_do_not_replace_anothers_dead_letters(config):
+    routes = config("routes: [{from: a, dlq: x}, {from: b, dlq: y, stats: x}]")
+    assert "--stats is the same file as --dlq" in problem(*ROUTE, *routes)
