@@ -36,6 +36,12 @@ def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | No
         return None, None, [Finding("error", "", "the file is empty", malformed=True)]
     translation = None
     if isinstance(document, dict) and "covenant" not in document:
+        if "consumer" in document or "consumes" in document:
+            return (
+                None,
+                None,
+                [Finding("error", "", "this is a consumer manifest, not a contract", malformed=True)],
+            )
         # Imported here so that a contract in our own format does not pay for it.
         from covenant_stream.contract.dialects import translate
 

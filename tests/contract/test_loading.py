@@ -67,6 +67,7 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
     ("data", "message"),
     [
         (b"", "empty"),
+        (b"consumer: 1", "a consumer manifest"),
         (b"- a", "expected keys and values"),
         (b"a: 1\n\tb: 2", "c.yaml:2: not valid YAML: this line is indented with a tab"),
         (b'a: "\\d"', "single quotes"),
@@ -84,7 +85,7 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
         ),
         (b"#" * (4 * 2**20 + 1), "larger than the limit"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_file_that_is_no_contract_says_why(tmp_path, data, message):
     (tmp_path / "c.yaml").write_bytes(data)

@@ -27,7 +27,8 @@ from covenant_stream.stream.stats import StatsFile, Totals
     epilog="""\b
 Examples:
   covenant gate -c orders.yaml --dlq dead.ndjson < raw.ndjson > clean.ndjson
-  kcat -C -b localhost:9092 -t raw -e | covenant gate -c orders.yaml | kcat -P -b localhost:9092 -t clean
+  kcat -C -b localhost:9092 -t orders.raw -e | covenant gate -c orders.yaml \\
+      | kcat -P -b localhost:9092 -t orders
 """,
 )
 @gate_flags

@@ -8,6 +8,7 @@ import orjson
 from covenant_stream.cli.demo.traffic import OrderSender, orders, paced
 from covenant_stream.cli.flags import Sectioned
 from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.contract.wording import counted
 from covenant_stream.stream.signals import Signals
 
 
@@ -57,6 +58,9 @@ def command(count: int | None, rate: int | None, seed: int | None, to: str | Non
             cluster.ensure_topic(to, 4)
         cluster.topic(to, "Check the name, or add --create-topics")
     sender = OrderSender(connection, to)
+    sent = 0
     for batch in batches:
         sender.send(batch)
+        sent += len(batch)
     sender.finish()
+    click.echo(f"Wrote {counted(sent, 'order')} to {to}.", err=True)
