@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -16,6 +15,7 @@ from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.dispatch import Dispatcher
 from covenant_stream.kafka.records import Records
 from covenant_stream.kafka.writers import Row, Writer
+from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.pending import Pending
@@ -83,7 +83,7 @@ class _GateAgent:
         self._dispatcher = Dispatcher(
             cast(Writer, self._outbox), lambda name: Topic(name, 1, max_bytes=limit), raw, valid, dead
         )
-        self._dispatcher.survey(_now_ms())
+        self._dispatcher.survey(now_ms())
         self._partitions: set[int] = set()
         # Outlives a restart of the agent: an event taken from Faust and then dropped would be skipped.
         self._waiting: list[Any] = []
@@ -131,7 +131,7 @@ class _GateAgent:
     async def _judge(self, records: Records) -> Outcome:
         logged = None
         while True:
-            origins = Origins(records.offsets, _now_ms(), records.partitions, records.timestamps)
+            origins = Origins(records.offsets, now_ms(), records.partitions, records.timestamps)
             refused = self._dispatcher.refusals(records, origins.now_ms)
             try:
                 # In a thread, since waiting for a schema registry must not stall the app's other agents.
@@ -148,7 +148,7 @@ class _GateAgent:
         dispatcher, verdicts = self._dispatcher, outcome.verdicts
         self._outbox.rows = []
         dispatcher.forward(records, verdicts)
-        letters = dispatcher.dead_letters(records, verdicts, self._gate.envelopes, _now_ms())
+        letters = dispatcher.dead_letters(records, verdicts, self._gate.envelopes, now_ms())
         dispatcher.send_dead_letters(letters)
         producer = await self._app.maybe_start_producer()
         deliveries = []
@@ -163,7 +163,7 @@ class _GateAgent:
         if self._gate.window is not None:
             self._partitions.update(records.partitions)
             idle = self._partitions.difference(event.message.partition for event in self._waiting)
-            cast(DurableWindow, self._gate.window).advance(sorted(idle), _now_ms())
+            cast(DurableWindow, self._gate.window).advance(sorted(idle), now_ms())
 
 
 def _records(messages: list[Any]) -> Records:
@@ -176,7 +176,3 @@ def _records(messages: list[Any]) -> Records:
         offsets=[message.offset for message in messages],
         size=sum(len(message.value or b"") for message in messages),
     )
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,6 +1,6 @@
 """What the commands that look at contracts and their consumers share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import click
 
@@ -32,9 +32,3 @@ def load_catalog(spec: str, consumers: Iterable[str]) -> tuple[list[Contract], l
         raise CovenantError(f"there is no contract in {printable(spec)}")
     manifests = distinct([*manifests_in(tree, mixed=True), *load_manifests(consumers)])
     return sorted(catalog.contracts.values(), key=lambda contract: contract.id), manifests
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

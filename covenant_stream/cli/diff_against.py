@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from covenant_stream.engine.window.memory import MemoryWindow
 from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
+from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.decoding import Decoders
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]+")
@@ -77,7 +77,7 @@ def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping
     """Keys and lateness are judged as a worker judges them."""
     from covenant_stream.cli.kafka_connection import connection_of
     from covenant_stream.kafka.cluster import Cluster
-    from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
+    from covenant_stream.kafka.reader import most_recent, read_topic, whole_topic
 
     judges = [
         Judge(
@@ -91,16 +91,13 @@ def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping
     topic, sample = settings["against"], settings["sample"]
     with Cluster(connection_of(settings)) as cluster:
         ranges = whole_topic(cluster, topic)
-        with TopicReader(cluster, topic, most_recent(ranges, sample) if sample else ranges) as reader:
-            for records in reader:
-                origins = Origins(
-                    records.offsets, int(time.time() * 1000), records.partitions, records.timestamps
-                )
-                batch = Batch(records.values, origins, records.headers)
-                before, after = (
-                    _settled(judge, decoders.patiently(partial(judge.judge, batch))) for judge in judges
-                )
-                trial.add(before, after, origins)
+        for records in read_topic(cluster, topic, most_recent(ranges, sample) if sample else ranges):
+            origins = Origins(records.offsets, now_ms(), records.partitions, records.timestamps)
+            batch = Batch(records.values, origins, records.headers)
+            before, after = (
+                _settled(judge, decoders.patiently(partial(judge.judge, batch))) for judge in judges
+            )
+            trial.add(before, after, origins)
 
 
 def _settled(judge: Judge, outcome: Outcome) -> Outcome:

@@ -8,7 +8,7 @@ from typing import Any
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract
 from covenant_stream.errors import CovenantError
-from covenant_stream.evolution.consumers import inline_manifests
+from covenant_stream.evolution.consumers import by_tier, consumers_of
 from covenant_stream.evolution.sources import load_manifests
 from covenant_stream.stream.dead_letters.masking import Lens
 from covenant_stream.stream.reload import FileWatch
@@ -36,20 +36,16 @@ class Catalog:
                 self.problems[str(path)] = str(error)
 
     def consumers(self, contract: Contract) -> list[dict[str, Any]]:
-        readers = [
-            each for each in (*inline_manifests(contract), *self._manifests) if each.uses_of(contract.id)
-        ]
         return [
             {
                 "id": reader.id,
                 "owner": reader.owner,
                 "tier": reader.tier,
                 "fields": None
-                if any(use.fields is None for use in uses)
-                else [path for use in uses for path in use.paths],
+                if any(use.fields is None for use in reader.uses)
+                else list(dict.fromkeys(path for use in reader.uses for path in use.paths)),
             }
-            for reader in sorted(readers, key=lambda each: (each.tier is None, each.tier, each.id))
-            for uses in [reader.uses_of(contract.id)]
+            for reader in by_tier(consumers_of([contract], self._manifests))
         ]
 
     def _parse(self, path: Path) -> Contract:

@@ -9,9 +9,11 @@ from covenant_stream.console.promises import promises
 from covenant_stream.console.readings import Reading
 from covenant_stream.console.watch import Watch
 from covenant_stream.contract.wording import printable
+from covenant_stream.engine.quality import BREACHED
 from covenant_stream.stream.dead_letters.listing import record_lines
 from covenant_stream.stream.dead_letters.masking import Shown
 from covenant_stream.stream.dead_letters.selection import Selection
+from covenant_stream.stream.observer import per_rule
 
 Query = Mapping[str, str]
 
@@ -89,7 +91,7 @@ def _brief(number: int, shown: Shown, selection: Selection) -> dict[str, Any]:
 
 def _troubled(watch: Watch, contract_id: str) -> bool:
     found = promises(watch.catalog.contracts.get(contract_id), watch.counters.readings(contract_id))
-    return any(each["state"] == "breached" for each in found)
+    return any(each["state"] == BREACHED for each in found)
 
 
 def _contract(watch: Watch, contract_id: str, letters: Sequence[Shown], window: int) -> dict[str, Any]:
@@ -132,7 +134,4 @@ def _violations(readings: Sequence[Reading], letters: Sequence[Shown]) -> list[d
     counts: Counter[tuple[str, str]] = sum((reading.violations for reading in readings), Counter())
     for shown in () if readings else letters:
         counts.update(zip(shown.labels, (each.rule for each in shown.complaints), strict=True))
-    return [
-        {"field": field, "rule": rule, "count": count}
-        for (field, rule), count in counts.most_common(_TOP_VIOLATIONS)
-    ]
+    return per_rule(counts, _TOP_VIOLATIONS)

@@ -42,7 +42,7 @@ def _touches(paths: Iterable[str], roots: Sequence[Field], keys: Keys) -> bool:
     return any(related(place, keys) for path in paths for place in locations(roots, path))
 
 
-def inline_manifests(contract: Contract) -> Iterator[Manifest]:
+def _inline_manifests(contract: Contract) -> Iterator[Manifest]:
     for each in contract.consumers:
         use = Use(contract.id, each.model, each.fields or None, each.branching_on, each.verified)
         yield Manifest(each.id, (use,), each.owner, each.description, each.tier, contract.source)
@@ -55,7 +55,7 @@ def consumers_of(versions: Sequence[Contract], manifests: Iterable[Manifest] = (
     """
     ids = [contract.id for contract in versions]
     separate = [manifest for manifest in manifests if manifest.uses_of(*ids)]
-    declared = [*separate, *(manifest for contract in versions for manifest in inline_manifests(contract))]
+    declared = [*separate, *(manifest for contract in versions for manifest in _inline_manifests(contract))]
     consumers = []
     for name in sorted({manifest.id for manifest in declared}):
         own = [manifest for manifest in declared if manifest.id == name]
@@ -90,4 +90,9 @@ def readers_of(
         if any(consumer.reads(model, roots, keys) for keys in places)
         or (not places and any(use.covers(model) for use in consumer.uses))
     ]
-    return sorted(readers, key=lambda consumer: consumer.tier or TIERS.stop)
+    return by_tier(readers)
+
+
+def by_tier(consumers: Iterable[Consumer]) -> list[Consumer]:
+    """Tier 1 first, and those with none last."""
+    return sorted(consumers, key=lambda consumer: consumer.tier or TIERS.stop)

@@ -6,15 +6,14 @@ from covenant_stream.engine.envelope import Source
 from covenant_stream.engine.verdict import Headers
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.dispatch import HEADER_PREFIX
-from covenant_stream.kafka.reader import Ranges, TopicReader
+from covenant_stream.kafka.reader import Ranges, read_topic
 from covenant_stream.kafka.records import Records
 from covenant_stream.stream.dead_letters.files import Batch
 from covenant_stream.stream.dead_letters.letter import Letter, Position, read_letter
 
 
-def topic_letters(cluster: Cluster, topic: str, ranges: Ranges) -> Iterator[Batch]:
-    with TopicReader(cluster, topic, ranges) as reader:
-        yield from map(letters_of, reader)
+def topic_letters(cluster: Cluster, topic: str, ranges: Ranges | None = None) -> Iterator[Batch]:
+    return map(letters_of, read_topic(cluster, topic, ranges))
 
 
 def letters_of(records: Records) -> Batch:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from covenant_stream.kafka.records import Records
+from covenant_stream.stream.clock import now_ms
 
 
 class Checkpoint(NamedTuple):
@@ -38,7 +39,7 @@ class Clock:
         return time.monotonic()
 
     def now_ms(self) -> int:
-        return time.time_ns() // 1_000_000
+        return now_ms()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -116,6 +116,12 @@ class TopicReader:
         self._consumer.close()
 
 
+def read_topic(cluster: Cluster, topic: str, ranges: Ranges | None = None) -> Iterator[Records]:
+    """In batches. Without `ranges`, all that it holds when the first batch is asked for."""
+    with TopicReader(cluster, topic, whole_topic(cluster, topic) if ranges is None else ranges) as reader:
+        yield from reader
+
+
 def check_read_error(error: KafkaError, topic: str) -> None:
     """Raises for what the client will not get over by itself."""
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:

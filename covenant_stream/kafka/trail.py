@@ -8,7 +8,7 @@ from covenant_stream.contract.model import Contract
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of
-from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.reader import read_topic
 from covenant_stream.kafka.route import Route
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.trail import Sink, Trail, TrailFile
@@ -97,6 +97,5 @@ class TrailTopic:
 
 
 def topic_lines(cluster: Cluster, name: str) -> Iterator[bytes]:
-    with TopicReader(cluster, name, whole_topic(cluster, name)) as reader:
-        for records in reader:
-            yield from filter(None, records.values)
+    for records in read_topic(cluster, name):
+        yield from filter(None, records.values)

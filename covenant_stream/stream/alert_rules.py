@@ -8,7 +8,7 @@ from covenant_stream.contract.durations import format_duration
 from covenant_stream.contract.model import Contract, Model
 from covenant_stream.contract.wording import printable
 from covenant_stream.engine.quality import Meter, Promise
-from covenant_stream.evolution.consumers import Consumer, consumers_of, readers_of
+from covenant_stream.evolution.consumers import Consumer, by_tier, consumers_of, readers_of
 from covenant_stream.evolution.manifests import Manifest
 from covenant_stream.stream.promises import FRESHNESS, MAX_SILENCE, QUALITY
 
@@ -67,7 +67,7 @@ class _Rules:
         self._contract, self._manifests, self._escalate_ms = contract, manifests, escalate_ms
         self._window_ms = contract.policy.quality_window_ms
         self._window = format_duration(self._window_ms)
-        self._consumers = sorted(consumers_of([contract], manifests), key=lambda each: each.tier or 99)
+        self._consumers = by_tier(consumers_of([contract], manifests))
 
     def all(self) -> list[Rule]:
         rules: list[Rule] = []

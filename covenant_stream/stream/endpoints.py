@@ -14,6 +14,10 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.stream.health import Health
 
 
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 class BackgroundServer(socketserver.ThreadingTCPServer):
     """Serves from a thread until `close`. Unlike `HTTPServer`, it looks up no host name."""
 
@@ -33,8 +37,7 @@ class BackgroundServer(socketserver.ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return http_url(*self.socket.getsockname()[:2])
 
     def close(self) -> None:
         self.shutdown()

@@ -2,28 +2,23 @@
 
 import logging
 import sys
-import time
 
 import orjson
 
 from covenant_stream.contract.wording import printable
+from covenant_stream.engine.envelope import utc_stamp
 
 
 class _TextFormatter(logging.Formatter):
-    converter = staticmethod(time.gmtime)
-
     def format(self, record: logging.LogRecord) -> str:
-        return f"{self.stamp(record)} {record.levelname.lower()} {printable(record.getMessage())}"
-
-    def stamp(self, record: logging.LogRecord) -> str:
-        return self.formatTime(record, "%Y-%m-%dT%H:%M:%SZ")
+        return f"{utc_stamp(int(record.created))} {record.levelname.lower()} {printable(record.getMessage())}"
 
 
-class _JsonFormatter(_TextFormatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage().encode(errors="replace").decode()
         return orjson.dumps(
-            {"ts": self.stamp(record), "level": record.levelname.lower(), "message": message}
+            {"ts": utc_stamp(int(record.created)), "level": record.levelname.lower(), "message": message}
         ).decode()
 
 

@@ -1,7 +1,6 @@
 """What a gate tells those who watch it: metrics, the stats file, the summary."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,12 +15,16 @@ if TYPE_CHECKING:
     from covenant_stream.engine.quality import Measured
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def new_run_id() -> str:
     return os.urandom(6).hex()
+
+
+def per_rule(violations: Counter[tuple[str, str]], most: int | None = None) -> list[dict[str, str | int]]:
+    """Counts by label and rule as JSON, the largest first."""
+    return [
+        {"field": label, "rule": rule, "count": count}
+        for (label, rule), count in violations.most_common(most)
+    ]
 
 
 @dataclass(slots=True)

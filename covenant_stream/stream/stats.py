@@ -15,7 +15,8 @@ from covenant_stream.engine.envelope import utc_stamp
 from covenant_stream.engine.quality import has_promises
 from covenant_stream.engine.window.protocol import Window
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.observer import Observer, Tally, now_ms
+from covenant_stream.stream.clock import now_ms
+from covenant_stream.stream.observer import Observer, Tally, per_rule
 from covenant_stream.stream.promises import Promises
 
 log = logging.getLogger(__name__)
@@ -151,10 +152,7 @@ class StatsFile(Totals):
             "blocked": self.blocked,
             "warned": self.warned,
             "p99_validate_micros": self._p99_micros(),
-            "per_rule": [
-                {"field": field, "rule": rule, "count": count}
-                for (field, rule), count in self._per_rule.most_common()
-            ],
+            "per_rule": per_rule(self._per_rule),
             "recent": list(self._recent),
             **self._optional_keys(),
         }

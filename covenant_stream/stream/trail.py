@@ -16,7 +16,7 @@ from covenant_stream.contract.model import Contract
 from covenant_stream.engine.window.protocol import Origins, Window
 from covenant_stream.errors import CovenantError
 from covenant_stream.stream.dead_letter_file import DeadLetterFile
-from covenant_stream.stream.observer import Observer, Tally, new_run_id
+from covenant_stream.stream.observer import Observer, Tally, new_run_id, per_rule
 from covenant_stream.stream.options import GateOptions
 
 TRAIL_VERSION = 1
@@ -159,17 +159,13 @@ class Trail(Observer):
         if self._counted is None:
             return
         counted, self._counted = self._counted, None
-        per_rule = [
-            {"field": field, "rule": rule, "count": count}
-            for (field, rule), count in self._violations.most_common()
-        ]
         counts = {name: self._counts[name] for name in OUTCOMES}
         self._write(
             "counts",
             counted,
             since=self._counted_since,
             **counts,
-            per_rule=per_rule,
+            per_rule=per_rule(self._violations),
             offsets=_listed(self._spans),
         )
         self._counts, self._violations, self._spans = Counter(), Counter(), {}

@@ -3,11 +3,11 @@
 from typing import Any
 
 import click
-import orjson
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting
 from covenant_stream.cli.flags.gate import verdict_flags
 from covenant_stream.cli.flags.kafka import worker_flags
+from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.cli.tuning import tune_for_throughput
 
 
@@ -47,5 +47,5 @@ def command(**settings: Any) -> int:
         if settings["output_format"] == "human":
             click.echo("\n".join(audit_text(reports[-1])))
     if settings["output_format"] == "json":
-        click.echo(orjson.dumps(reports, option=orjson.OPT_INDENT_2))
+        click.echo(indented_json(reports))
     return int(not all(report["clean"] for report in reports))

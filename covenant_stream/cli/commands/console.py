@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from covenant_stream.cli.catalog import consumers_flag
 from covenant_stream.cli.flags import FILE, Address, Sectioned, setting
 from covenant_stream.cli.flags.kafka import cluster_flags
 
@@ -24,9 +25,7 @@ Examples:
 """,
 )
 @setting("-c", "--contract", type=FILE, multiple=True, help="A contract to show and to mask by. Repeatable.")
-@click.option(
-    "--consumers", metavar="PATH", multiple=True, help="A manifest, or a folder of them. Repeatable."
-)
+@consumers_flag
 @setting("--dlq", type=FILE, multiple=True, help="A gate's dead-letter file. Repeatable.")
 @setting("--stats", type=FILE, multiple=True, help="A gate's stats file. Repeatable.")
 @cluster_flags
@@ -98,5 +97,6 @@ def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
 
 
 def _local_url(host: str, port: int) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}/metrics" if ":" in host else f"http://{host}:{port}/metrics"
+    from covenant_stream.stream.endpoints import http_url
+
+    return http_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port) + "/metrics"

@@ -3,9 +3,10 @@ from typing import Any
 
 import click
 
-from covenant_stream.cli.catalog import consumers_flag, load_catalog, table
+from covenant_stream.cli.catalog import consumers_flag, load_catalog
 from covenant_stream.cli.flags import Sectioned, format_flag
 from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.render.layout import table
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, counted, printable, quoted
 from covenant_stream.errors import CovenantError

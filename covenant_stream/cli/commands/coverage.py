@@ -4,8 +4,9 @@ from fractions import Fraction
 
 import click
 
-from covenant_stream.cli.catalog import consumers_flag, load_catalog, table
+from covenant_stream.cli.catalog import consumers_flag, load_catalog
 from covenant_stream.cli.flags import format_flag
+from covenant_stream.cli.render.layout import table
 from covenant_stream.contract.wording import as_json, printable, quoted
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.coverage import ConsumedField, TierCoverage, coverage_by_tier

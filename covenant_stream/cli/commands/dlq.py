@@ -12,7 +12,8 @@ import orjson
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting, together
 from covenant_stream.cli.flags.gate import gate_options, verdict_flags
 from covenant_stream.cli.flags.kafka import cluster_flags, route_flags
-from covenant_stream.cli.flags.letters import selection_flags, selection_of
+from covenant_stream.cli.flags.letters import INCLUDABLE, selection_flags, selection_of
+from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ Examples:
 @click.option("--execute", is_flag=True, help="Send the records. Without it, this is a dry run.")
 @click.option(
     "--include",
-    type=click.Choice(["duplicate", "blocked_again", "unverified"]),
+    type=click.Choice(INCLUDABLE),
     multiple=True,
     help="Also send what is held back for this reason. Repeatable.",
 )
@@ -207,10 +208,9 @@ class _Reading:
         from covenant_stream.cli.kafka_connection import connection_of
         from covenant_stream.kafka.cluster import Cluster
         from covenant_stream.kafka.letters import topic_letters
-        from covenant_stream.kafka.reader import whole_topic
 
         with Cluster(connection_of(self._settings)) as cluster:
-            yield from topic_letters(cluster, topic, whole_topic(cluster, topic))
+            yield from topic_letters(cluster, topic)
 
 
 def _require_topic(settings: Mapping[str, Any]) -> str:
@@ -221,4 +221,4 @@ def _require_topic(settings: Mapping[str, Any]) -> str:
 
 def _report(settings: Mapping[str, Any], report: Any, text: Iterable[str], err: bool = False) -> None:
     as_json = settings["output_format"] == "json"
-    click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2) if as_json else "\n".join(text), err=err)
+    click.echo(indented_json(report) if as_json else "\n".join(text), err=err)

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
-import orjson
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag
 from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.errors import CovenantError
 
@@ -74,7 +74,7 @@ def _show_versions(settings: dict[str, Any]) -> int:
         | ({"problem": printable(problem)} if problem else {})
         for commit, contract, changes, problem in reversed(past)
     ]
-    click.echo(orjson.dumps({"versions": versions}, option=orjson.OPT_INDENT_2))
+    click.echo(indented_json({"versions": versions}))
     return 0
 
 
@@ -150,7 +150,7 @@ def _show_trail(entries: "list[Entry]", settings: dict[str, Any]) -> int:
         days = days or {each.entry[key][:10] for each in found for key in each.entry.keys() & {"since", "ts"}}
     shown = [entry for entry in entries if days is None or entry["ts"][:10] in days]
     if settings["output_format"] == "json":
-        click.echo(orjson.dumps(report | {"entries": shown}, option=orjson.OPT_INDENT_2))
+        click.echo(indented_json(report | {"entries": shown}))
     else:
         parts.append(history_text.lines(history_text.days(shown)))
         click.echo(

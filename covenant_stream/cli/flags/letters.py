@@ -1,6 +1,5 @@
 """The flags that pick dead letters."""
 
-import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -9,9 +8,13 @@ import click
 
 from covenant_stream.cli.flags import section
 from covenant_stream.contract.durations import parse_duration
+from covenant_stream.stream.clock import now_ms
 
 if TYPE_CHECKING:
     from covenant_stream.stream.dead_letters.selection import Selection
+
+INCLUDABLE = ("duplicate", "blocked_again", "unverified")
+"""The reasons for holding a dead letter back that `--include` can waive."""
 
 
 class Moment(click.ParamType):
@@ -21,7 +24,7 @@ class Moment(click.ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
-            return time.time_ns() // 1_000_000 - parse_duration(value)
+            return now_ms() - parse_duration(value)
         except ValueError:
             pass
         try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from covenant_stream.cli.flags.letters import INCLUDABLE
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.engine.envelope import utc_stamp
 from covenant_stream.stream.dead_letters.listing import record_lines
@@ -14,7 +15,6 @@ Report = Mapping[str, Any]
 
 _PLACES_SHOWN = 6
 _GROUPS_SHOWN = 50
-_INCLUDABLE = ("duplicate", "blocked_again", "unverified")
 
 
 def _bold(text: str) -> str:
@@ -54,7 +54,7 @@ def skipped_text(skipped: Sequence[Report]) -> Iterator[str]:
     for entry in skipped:
         places, reason = entry["at"], entry["reason"]
         more = ", … (--format json lists all)" if len(places) > _PLACES_SHOWN else ""
-        advice = f"; --include {reason} sends it" if reason in _INCLUDABLE else ""
+        advice = f"; --include {reason} sends it" if reason in INCLUDABLE else ""
         yield printable(f"  {entry['count']:>7}  {reason}: {entry['detail']}{advice}")
         yield f"           at {', '.join(places[:_PLACES_SHOWN])}{more}"
 

@@ -17,8 +17,9 @@ from covenant_stream.kafka.audit.horizon import Horizon
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.letters import from_topic, topic_letters
-from covenant_stream.kafka.reader import READING, Ranges, TopicReader, whole_topic
+from covenant_stream.kafka.reader import READING, Ranges, read_topic, whole_topic
 from covenant_stream.kafka.route import Route
+from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.dead_letters.files import Batch, file_letters
 from covenant_stream.stream.dead_letters.letter import Stray
 
@@ -64,13 +65,11 @@ class _Audit:
         cluster, route, books = self._cluster, self._route, self.books
         for batch in self._letters:
             self._add_letters(batch)
-        with TopicReader(cluster, route.valid, self._valid) as reader:
-            for records in reader:
-                books.add_outputs(records)
+        for records in read_topic(cluster, route.valid, self._valid):
+            books.add_outputs(records)
         forgotten_before_ms = self._letters_expired_before()
-        with TopicReader(cluster, route.raw, self._raw) as reader:
-            for records in reader:
-                books.add_raw(records, forgotten_before_ms)
+        for records in read_topic(cluster, route.raw, self._raw):
+            books.add_raw(records, forgotten_before_ms)
         books.add_latest()
 
     def report(self, allow_duplicates: bool) -> dict[str, Any]:
@@ -148,7 +147,7 @@ class _Audit:
         self._notes.append(
             f"{self._dead_name} has been emptied: a dead letter deleted before its time is missing"
         )
-        return None if retention_ms is None else time.time_ns() // 1_000_000 - retention_ms
+        return None if retention_ms is None else now_ms() - retention_ms
 
 
 def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dict[int, int]:

@@ -9,7 +9,7 @@ from xxhash import xxh3_128_digest
 from covenant_stream.contract.hashing import sha256
 from covenant_stream.engine.envelope import Source
 from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.reader import read_topic, whole_topic
 from covenant_stream.kafka.records import Place
 from covenant_stream.stream.dead_letters.letter import Letter
 from covenant_stream.stream.dead_letters.retrial import Candidate
@@ -33,18 +33,17 @@ def recover(
     }
     found = {}
     for partition, offsets in _stretches(wanted):
-        with TopicReader(cluster, raw, {partition: offsets}) as reader:
-            for records in reader:
-                for index in range(len(records)):
-                    place = records.place(index)
-                    if place not in wanted or place in records.unreadable_headers:
-                        continue
-                    (source, letter), value = wanted[place], records.values[index]
-                    timestamp = records.timestamps[index]
-                    same = letter.sha256 is None or letter.sha256 == sha256(value or b"").hexdigest()
-                    if same and source.timestamp in (None, timestamp):
-                        headers = records.headers[index] or ()
-                        found[source] = Candidate(letter, value, records.keys[index], headers, timestamp)
+        for records in read_topic(cluster, raw, {partition: offsets}):
+            for index in range(len(records)):
+                place = records.place(index)
+                if place not in wanted or place in records.unreadable_headers:
+                    continue
+                (source, letter), value = wanted[place], records.values[index]
+                timestamp = records.timestamps[index]
+                same = letter.sha256 is None or letter.sha256 == sha256(value or b"").hexdigest()
+                if same and source.timestamp in (None, timestamp):
+                    headers = records.headers[index] or ()
+                    found[source] = Candidate(letter, value, records.keys[index], headers, timestamp)
     return found
 
 
@@ -83,12 +82,11 @@ class LatestValues:
             partition: range(max(held.start, self._read[partition]), held.stop)
             for partition, held in whole_topic(self._cluster, self._raw).items()
         }
-        with TopicReader(self._cluster, self._raw, ranges) as reader:
-            for records in reader:
-                for index, key in enumerate(records.keys):
-                    if key is not None and (newest := self._newest.get(xxh3_128_digest(key))) is not None:
-                        partition, offset = records.place(index)
-                        _note(newest, partition, _Sighting(offset, records.timestamps[index], True))
+        for records in read_topic(self._cluster, self._raw, ranges):
+            for index, key in enumerate(records.keys):
+                if key is not None and (newest := self._newest.get(xxh3_128_digest(key))) is not None:
+                    partition, offset = records.place(index)
+                    _note(newest, partition, _Sighting(offset, records.timestamps[index], True))
         self._read.update((partition, offsets.stop) for partition, offsets in ranges.items())
 
     def objection(self, source: Source, candidate: Candidate) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ from covenant_stream.contract.model import Contract
 from covenant_stream.engine.envelope import Source
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.reader import read_topic
 
 LEDGER_VERSION = 1
 _SETTINGS = {"cleanup.policy": "compact"}
@@ -52,11 +52,10 @@ class Ledger:
     def load(self, cluster: Cluster) -> None:
         if not cluster.partitions(self.name):
             return
-        with TopicReader(cluster, self.name, whole_topic(cluster, self.name)) as reader:
-            for records in reader:
-                for index, value in enumerate(records.values):
-                    if value is not None:
-                        self.take(value, "{}:{}".format(*records.place(index)))
+        for records in read_topic(cluster, self.name):
+            for index, value in enumerate(records.values):
+                if value is not None:
+                    self.take(value, "{}:{}".format(*records.place(index)))
 
     def take(self, value: bytes, place: str) -> None:
         """An entry that cannot be read stops the replay, as skipping it could send a record twice."""

@@ -1,6 +1,5 @@
 """Decides which dead letters a replay may send: the part that files and topics share."""
 
-import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from covenant_stream.contract.loading import load_contract
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch, Headers, Verdict
 from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.dead_letters.letter import Letter, Repeats, Stray
 from covenant_stream.stream.dead_letters.masking import Lens
 from covenant_stream.stream.dead_letters.selection import Selection
@@ -91,7 +91,7 @@ class Retrial:
             return []
         rows = range(self._judged, self._judged + len(candidates))
         self._judged = rows.stop
-        origins = Origins(rows, time.time_ns() // 1_000_000, None, [each.timestamp for each in candidates])
+        origins = Origins(rows, now_ms(), None, [each.timestamp for each in candidates])
         batch = Batch([each.value for each in candidates], origins, [each.headers for each in candidates])
         outcome = self._decoders.patiently(lambda: self._judge.judge(batch))
         if self._judge.window is not None:
