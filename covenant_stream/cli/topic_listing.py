@@ -7,8 +7,8 @@ from typing import Any
 from covenant_stream.cli.kafka_connection import connection_of
 from covenant_stream.kafka.cluster import Cluster
 
-# Kafka's own topics, a schema registry's, and a worker's changelog.
-_INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims")
+# Kafka's own topics, a schema registry's, a worker's changelog and a replay's ledger.
+_INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims|.+\.replayed")
 
 
 def users_topics(settings: Mapping[str, Any]) -> list[str]:

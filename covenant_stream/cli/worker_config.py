@@ -113,6 +113,8 @@ class _ConfigFile:
         """The settings at the top, and those of each route. Every problem is reported at once."""
         findings: list[Finding] = []
         document = parse_document(read_source(self._path), str(self._path), findings)
+        if isinstance(document, dict) and "covenant" in document:
+            raise CovenantError(f"{self._path} is a contract, not a worker's settings: give it with -c")
         top = Section(
             document if isinstance(document, dict) else None, ["worker", *self._options, "routes"], findings
         )

@@ -24,11 +24,13 @@ _MOST_CONTRACTS = 200
 
 
 def overview(watch: Watch, query: Query) -> dict[str, Any]:
-    """Every contract in brief, and the one that is asked for, or else the first, in full."""
+    """Every contract in brief, and in full the one that is asked for, or else the first with traffic."""
     letters = list(watch.inbox.newest_first(watch.catalog.lens).values())
     known = sorted(watch.catalog.contracts.keys() | watch.counters.contract_ids())
     ids = list(dict.fromkeys([*known, *sorted({each.contract_id for each in letters})]))[:_MOST_CONTRACTS]
-    chosen = query["contract"] if query.get("contract") in ids else next(iter(ids), None)
+    busy = watch.counters.contract_ids() | {each.contract_id for each in letters}
+    first = min(ids, key=lambda each: each not in busy, default=None)
+    chosen = query["contract"] if query.get("contract") in ids else first
     # Until there is more to draw, the shortest window makes the most of it.
     usual = _USUAL_WINDOW if watch.counters.span(chosen or "") > _SHORTEST_WINDOW else _SHORTEST_WINDOW
     window = min(max(_whole(query.get("window"), usual), _SHORTEST_WINDOW), LONGEST_WINDOW_SECONDS)

@@ -114,16 +114,20 @@ def _role(file: File) -> str:
     return _CONTRACT if "models" in document or translate(document, file.source) else _OTHER
 
 
+def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
+    """Those that are meant as contracts, and the sources of those that are not manifests either."""
+    roles = [(file, _role(file) if tree.is_folder else _CONTRACT) for file in tree.require()]
+    return (
+        [file for file, role in roles if role == _CONTRACT],
+        [file.source for file, role in roles if role == _OTHER],
+    )
+
+
 def contracts_in(tree: Tree) -> Catalog:
     """Terms that cannot be enforced are kept as such, since nothing here enforces."""
-    roles = [(file, _role(file) if tree.is_folder else _CONTRACT) for file in tree.require()]
+    files, skipped = contract_files(tree)
     return Catalog(
-        {
-            file.name: parse_contract(file.text, file.source, allow_unenforced=True)
-            for file, role in roles
-            if role == _CONTRACT
-        },
-        [file.source for file, role in roles if role == _OTHER],
+        {file.name: parse_contract(file.text, file.source, allow_unenforced=True) for file in files}, skipped
     )
 
 

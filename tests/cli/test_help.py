@@ -48,3 +48,12 @@ def test_gate_with_a_kafka_flag_is_the_worker(kafka):
     done = covenant("gate", *contract, *topics.flags, "--exit-at-end", "--http", "off")
     assert (done.returncode, done.err.endswith("1 records, 0 passed, 1 blocked, 0 warned\n")) == (1, True)
     assert "no Kafka brokers" in covenant("gate", *contract, "--dlq-topic", "dead").err
+
+
+def test_a_contract_given_as_the_workers_settings_is_named():
+    assert "give it with -c" in covenant("worker", "--config", ROOT / "contracts/orders.yaml").err
+
+
+def test_audit_does_not_offer_flags_that_write():
+    assert "--create-topics" in covenant("worker", "--help").out
+    assert "--create-topics" not in covenant("audit", "--help").out

@@ -65,3 +65,17 @@ def test_the_starter_is_valid_and_never_overwrites(tmp_path, arguments, name):
 def test_a_failed_run_is_exit_2_with_its_cause(arguments, message):
     done = covenant(*arguments)
     assert (done.returncode, done.err.startswith("covenant: error: "), message in done.err) == (2, True, True)
+
+
+def test_a_folder_is_validated_without_its_manifests(tmp_path):
+    assert "there is no contract in ." in covenant("validate", ".", cwd=tmp_path).err
+    (tmp_path / "reader.yaml").write_text("consumer: 1\nid: reader\nconsumes: []\n")
+    (tmp_path / "good.yaml").write_text(contract_text("id: {type: string}"))
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/bad.yaml").write_text(contract_text("id: {type: integer, min: 2, max: 1}"))
+    done = covenant("validate", ".", cwd=tmp_path)
+    verdicts = [line.split()[0] for line in done.out.splitlines() if line.startswith(("OK", "FAIL"))]
+    assert (done.returncode, verdicts) == (1, ["OK", "FAIL"])
+    (tmp_path / "torn.yaml").write_text("covenant: [")
+    done = covenant("validate", ".", cwd=tmp_path)
+    assert (done.returncode, "torn.yaml" in done.err) == (2, True)

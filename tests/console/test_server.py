@@ -188,3 +188,14 @@ def test_one_fresh_worker_shows_freshness_and_one_bad_worker_a_breach():
         ("freshness 1h", "held"),
     ]
     assert rows[-1]["measured"] == "5 s ago"
+
+
+def test_it_opens_on_the_contract_that_has_traffic(start_console, tmp_path):
+    text = orders_text("EUR")
+    (tmp_path / "orders.yaml").write_text(text)
+    (tmp_path / "idle.yaml").write_text(text.replace("id: orders", "id: idle", 1))
+    dead = write_lines(tmp_path / "dead.ndjson", envelopes(text, [order(1, "CHF")]))
+    console = start_console(contracts=[tmp_path / "idle.yaml", tmp_path / "orders.yaml"], dlq_files=[dead])
+    overview = console.wait("overview", lambda found: found["contract"] and found["contract"]["violations"])
+    assert [each["id"] for each in overview["contracts"]] == ["idle", "orders"]
+    assert overview["contract"]["id"] == "orders"

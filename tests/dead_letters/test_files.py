@@ -149,3 +149,12 @@ def test_a_pipe_gates_dead_letters_come_back_through_it(tmp_path):
 def test_mistakes_are_named(capsys, arguments, message):
     assert run(["dlq", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("verb", ["summary", "show", "replay"])
+def test_records_that_are_no_envelopes_fail_but_an_empty_file_does_not(capsys, tmp_path, verb):
+    (tmp_path / "orders.yaml").write_text(STRICT)
+    contract = ("-c", str(tmp_path / "orders.yaml"))
+    assert run(["dlq", verb, str(write_lines(tmp_path / "clean.ndjson", [b'{"id": 1}'])), *contract]) == 2
+    assert "clean.ndjson holds no dead letters" in capsys.readouterr().err
+    assert run(["dlq", verb, str(write_lines(tmp_path / "empty.ndjson", [])), *contract]) == 0

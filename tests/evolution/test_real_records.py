@@ -121,7 +121,7 @@ def test_the_registry_lists_versions_owners_and_consumers(cli, write):
 def test_a_topic_with_no_contract_fails(cli, write, kafka):
     stem = unique_name()
     write("all/c.yaml", contract_text(name=stem))
-    for name in (f"{stem}.raw", f"{stem}.refunds", f"prod.{stem}.v1"):
+    for name in (f"{stem}.raw", f"{stem}.raw.replayed", f"{stem}.refunds", f"prod.{stem}.v1"):
         kafka.topic(name=name)
 
     def registry(pattern, *more):

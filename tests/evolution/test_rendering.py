@@ -98,3 +98,10 @@ def test_a_plain_diff_loads_nothing_heavy():
     assert not {"numpy", "pyarrow", "confluent_kafka", "cel_expr_python", "subprocess"} & set(
         done.stdout.split()
     )
+
+
+def test_a_breaking_change_says_when_no_consumer_is_known(cli, write, awkward):
+    old = write("a.yaml", contract_text("id: {type: string}"))
+    new = write("b.yaml", contract_text("id: {type: integer}"))
+    assert "no consumers are known" in cli("diff", old, new).err
+    assert cli("diff", old, old).err == cli("diff", *awkward).err == ""

@@ -204,7 +204,7 @@ def test_dead_letters_can_go_to_a_file_but_not_a_full_one(kafka, tmp_path):
     full = covenant(*command, "--dlq", "/dev/full", timeout=120)
     assert (full.returncode, kafka.committed(topics)) == (2, {})
     assert "No space left" in full.err
-    assert covenant(*command, "--dlq", tmp_path / "dead", timeout=120).returncode == 0
+    assert covenant(*command, "--dlq", tmp_path / "dead", timeout=120).returncode == 1
     assert json.loads((tmp_path / "dead").read_bytes())["source"]["offset"] == 1
     assert json.loads((tmp_path / "stats").read_bytes())["blocked"] == 1
 

@@ -49,3 +49,13 @@ def command(**settings: Any) -> int:
     if settings["output_format"] == "json":
         click.echo(indented_json(reports))
     return int(not all(report["clean"] for report in reports))
+
+
+# Accepted, so that a worker's command line can be pasted, but of no effect here.
+for _flag in command.params:
+    if isinstance(_flag, click.Option) and _flag.name in (
+        "commit_interval_ms",
+        "create_topics",
+        "exit_at_end",
+    ):
+        _flag.hidden = True

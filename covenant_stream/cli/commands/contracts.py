@@ -20,7 +20,7 @@ Listing = Sequence[tuple[Contract, list[Consumer]]]
     epilog="""\b
 Examples:
   covenant contracts contracts
-  covenant contracts contracts --topics '.*\\.raw' --brokers 127.0.0.1:9092
+  covenant contracts contracts --topics '.*\\.raw' --brokers localhost:9092
 """,
 )
 @click.argument("folder", metavar="DIR")

@@ -25,7 +25,7 @@ Examples:
   covenant diff main:contracts/orders.yaml contracts/orders.yaml
   covenant diff main:contracts contracts --fail-on unapproved
   covenant diff old.yaml new.yaml --against orders.ndjson
-  covenant diff old.yaml new.yaml --against orders.raw --brokers 127.0.0.1:9092
+  covenant diff old.yaml new.yaml --against orders.raw --brokers localhost:9092
 """,
 )
 @click.argument("old")
@@ -80,6 +80,8 @@ def command(
 
         trial = run_trial(before, after, records)
     click.echo(_render(output_format, reviews, trial, fail_on, folders))
+    if output_format == "human" and any(each.fails("risky") and not each.knows_consumers for each in reviews):
+        click.echo("covenant: no consumers are known; --consumers PATH shows whom this affects", err=True)
     return int(any(each.fails(fail_on) for each in reviews))
 
 

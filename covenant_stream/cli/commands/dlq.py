@@ -138,7 +138,7 @@ def replay(**settings: Any) -> None:
     standard output, and the report to standard error.
     """
     from covenant_stream.cli.render.letter_text import replay_text
-    from covenant_stream.stream.dead_letters.files import file_letters
+    from covenant_stream.stream.dead_letters.files import file_letters, require_letters
     from covenant_stream.stream.dead_letters.retrial import Retrial, replay_lines
 
     execute, selection = settings["execute"], selection_of(settings)
@@ -147,7 +147,7 @@ def replay(**settings: Any) -> None:
             Retrial(gate_options(settings), selection, settings["include"]),
             "standard output",
         )
-        for batch in file_letters(settings["file"]):
+        for batch in require_letters(file_letters(settings["file"]), str(settings["file"])):
             lines = replay_lines(retrial, batch)
             if execute:
                 sys.stdout.buffer.write(lines)
@@ -180,13 +180,15 @@ class _Reading:
 
     def __iter__(self) -> Iterator["Shown"]:
         from covenant_stream.contract.loading import load_contract
+        from covenant_stream.stream.dead_letters.files import require_letters
         from covenant_stream.stream.dead_letters.letter import Repeats, Stray
         from covenant_stream.stream.dead_letters.masking import Lens
         from covenant_stream.stream.dead_letters.skipped import UNREADABLE
 
         path, repeats = self._settings["contract"], Repeats()
         lens = Lens([load_contract(path, allow_unenforced=True)] if path else [])
-        for batch in self._batches():
+        source = self._settings["file"] or _require_topic(self._settings)
+        for batch in require_letters(self._batches(), str(source)):
             for letter in batch:
                 if isinstance(letter, Stray):
                     self.skipped.add(letter.position, UNREADABLE, letter.reason)
@@ -203,14 +205,13 @@ class _Reading:
 
             yield from file_letters(self._settings["file"])
             return
-        topic = _require_topic(self._settings)
 
         from covenant_stream.cli.kafka_connection import connection_of
         from covenant_stream.kafka.cluster import Cluster
         from covenant_stream.kafka.letters import topic_letters
 
         with Cluster(connection_of(self._settings)) as cluster:
-            yield from topic_letters(cluster, topic)
+            yield from topic_letters(cluster, self._settings["dlq_topic"])
 
 
 def _require_topic(settings: Mapping[str, Any]) -> str:

@@ -1,31 +1,36 @@
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from covenant_stream.cli.flags import FILE, allow_unenforced_flag, format_flag
+from covenant_stream.cli.flags import allow_unenforced_flag, format_flag
 from covenant_stream.contract.documents import read_source
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.loading import lint_contract
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, counted, printable
+from covenant_stream.errors import CovenantError
 
 
 @click.command(
     epilog="""\b
 Examples:
   covenant validate contracts/orders.yaml
-  covenant validate contracts/*.yaml --format json
+  covenant validate contracts --format json
 """
 )
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, path_type=Path)
+)
 @allow_unenforced_flag
 @format_flag("human", "json")
-def command(files: tuple[Path, ...], allow_unenforced: bool, output_format: str) -> int:
+def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str) -> int:
     """Report everything that is wrong with contracts.
 
-    Exits 1 if a contract cannot be enforced, and 2 if a file does not have a contract's shape.
+    A PATH is a file or a folder. Exits 1 if a contract cannot be enforced, and 2 if a file does not have a
+    contract's shape.
     """
-    results = [(str(path), *_lint(path, allow_unenforced)) for path in files]
+    results = [(str(path), *_lint(path, allow_unenforced)) for given in paths for path in _files(given)]
     malformed = [(source, found) for source, _, found in results if any(one.malformed for one in found)]
     if output_format == "json":
         click.echo(as_json([_as_entry(source, one) for source, _, found in results for one in found]))
@@ -38,6 +43,20 @@ def command(files: tuple[Path, ...], allow_unenforced: bool, output_format: str)
             "\n".join(str(ContractError(source, found)) for source, found in malformed)
         )
     return 0 if all(contract for _, contract, _ in results) else 1
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    from covenant_stream.cli.catalog import note_skipped
+    from covenant_stream.evolution.sources import contract_files, read_tree
+
+    files, skipped = contract_files(read_tree(str(path)))
+    note_skipped(skipped)
+    if not files:
+        raise CovenantError(f"there is no contract in {printable(str(path))}")
+    yield from (Path(file.source) for file in files)
 
 
 def _lint(path: Path, allow_unenforced: bool) -> tuple[Contract | None, list[Finding]]:

@@ -12,7 +12,7 @@ from covenant_stream.kafka.replay.history import LatestValues, recover
 from covenant_stream.kafka.replay.ledger import Ledger
 from covenant_stream.kafka.replay.sender import Item, Sender
 from covenant_stream.kafka.route import Route
-from covenant_stream.stream.dead_letters.files import Batch
+from covenant_stream.stream.dead_letters.files import Batch, require_letters
 from covenant_stream.stream.dead_letters.letter import Letter
 from covenant_stream.stream.dead_letters.retrial import INCOMPLETE, Candidate, Retrial, payload_of
 
@@ -44,7 +44,7 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
             keys = _keys(cluster, route.raw, topic_letters(cluster, route.dlq_topic, ranges))
             latest = LatestValues(cluster, route.raw, keys)
         replay = _Replay(cluster, route.raw, retrial, ledger, sender, latest)
-        for batch in topic_letters(cluster, route.dlq_topic, ranges):
+        for batch in require_letters(topic_letters(cluster, route.dlq_topic, ranges), route.dlq_topic):
             for start in range(0, len(batch), _PER_TRANSACTION):
                 replay.handle(batch[start : start + _PER_TRANSACTION])
 

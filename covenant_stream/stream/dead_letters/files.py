@@ -3,7 +3,7 @@
 import codecs
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
@@ -59,6 +59,18 @@ def file_letters(path: Path) -> Iterator[Batch]:
     except OSError as error:
         raise _failure(path, error) from error
     yield lines.feed(b"\n")
+
+
+def require_letters(batches: Iterable[Batch], source: str) -> Iterator[Batch]:
+    """Fails at the end if there were records but no envelope, which means the wrong file or topic."""
+    first: Letter | Stray | None = None
+    found = False
+    for batch in batches:
+        first = first or next(iter(batch), None)
+        found = found or any(isinstance(each, Letter) for each in batch)
+        yield batch
+    if isinstance(first, Stray) and not found:
+        raise CovenantError(f"{source} holds no dead letters; at {first.position}: {first.reason}")
 
 
 def _failure(path: Path, error: OSError) -> CovenantError:
