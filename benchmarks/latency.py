@@ -1,6 +1,7 @@
 """The latency that the worker adds: how much later a record can be read from its output than its input."""
 
 import gc
+import resource
 import subprocess
 import time
 from itertools import islice
@@ -34,20 +35,28 @@ def added_latency(kafka, delivery):
         "--http",
         "off",
     ]
+    started, spent = time.perf_counter(), _childrens_cpu()
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
         try:
             arrivals = _send_and_watch(kafka, topics, payloads)
         finally:
             worker.terminate()
+    cores = (_childrens_cpu() - spent) / (time.perf_counter() - started)
     added = sorted(
         arrivals[topics.valid][key] - arrivals[topics.raw][key]
         for key, _ in payloads[RATE * WARM_UP_SECONDS :]
     )
     median, p99 = (added[int(len(added) * share)] * 1000 for share in (0.5, 0.99))
     print(
-        f"added latency, {delivery}, {RATE:,} records a second: median {median:.0f} ms, p99 {p99:.0f} ms",
+        f"added latency, {delivery}, {RATE:,} records a second: median {median:.0f} ms, p99 {p99:.0f} ms,"
+        f" on {cores:.2f} of a core",
         flush=True,
     )
+
+
+def _childrens_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _send_and_watch(kafka, topics, payloads):

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+from covenant_stream.clock import now_ms
 from covenant_stream.engine.verdict import Batch, Outcome
 from covenant_stream.engine.window.durable import DurableWindow
 from covenant_stream.engine.window.protocol import Origins
@@ -15,7 +16,6 @@ from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.dispatch import Dispatcher
 from covenant_stream.kafka.records import Records
 from covenant_stream.kafka.writers import Row, Writer
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.pending import Pending

@@ -1,9 +1,9 @@
 """Checks a whole file or frame against a contract."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from covenant_stream import clock
 from covenant_stream.batch.inputs import open_source
 from covenant_stream.batch.source import Chunk, ReadOptions, Source, Table
 from covenant_stream.contract.model import BLOCK, Contract
@@ -109,7 +109,7 @@ def check_source(
     now_ms: int | None = None,
 ) -> Report:
     """`data` is whatever `open_source` takes. `now_ms` replaces the clock, and is when the rows arrived."""
-    moment = Moment(time.time_ns() // 1_000_000, False) if now_ms is None else Moment(now_ms, True)
+    moment = Moment(clock.now_ms(), False) if now_ms is None else Moment(now_ms, True)
     with open_source(data, options, contract.model(model).fields) as source:
         check = SourceCheck(contract, model, source.name, moment)
         for chunk in source.chunks:

@@ -1,6 +1,5 @@
 """The gate as a Python object."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -14,6 +13,7 @@ from covenant_stream.batch.readers.objects import (
     payload_of,
 )
 from covenant_stream.batch.source import UnreadableError
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json
 from covenant_stream.engine.envelope import EnvelopeWriter
@@ -124,7 +124,7 @@ class Validator:
 
     def _next_rows(self, count: int) -> Origins:
         self._rows += count
-        return Origins(range(self._rows - count, self._rows), time.time_ns() // 1_000_000)
+        return Origins(range(self._rows - count, self._rows), now_ms())
 
     def _settle(self, outcome: Outcome, origins: Origins) -> list[tuple[Verdict, bytes]]:
         """Make the batch's claims permanent, and wrap what broke a rule."""

@@ -11,6 +11,7 @@ from covenant_stream.batch.records import chunk_records
 from covenant_stream.batch.source import Chunk, ReadOptions
 from covenant_stream.cli.flags.data import read_options
 from covenant_stream.cli.flags.decoding import decoding_options
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch, Outcome, Oversized
@@ -18,7 +19,6 @@ from covenant_stream.engine.window.memory import MemoryWindow
 from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.decoding import Decoders
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]+")

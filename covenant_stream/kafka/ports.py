@@ -4,8 +4,8 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from covenant_stream.clock import now_ms
 from covenant_stream.kafka.records import Records
-from covenant_stream.stream.clock import now_ms
 
 
 class Checkpoint(NamedTuple):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from covenant_stream.clock import now_ms
 from covenant_stream.engine.lines import READ_BYTES, LineSplitter
 from covenant_stream.engine.verdict import Outcome, Oversized
 from covenant_stream.errors import CovenantError, UnavailableError
@@ -98,13 +99,13 @@ class Pipe:
     def _deliver(self, run: bytes | Oversized) -> Outcome:
         gate, first_row = self._gate, self._rows
         outcome, forwarded = self._patiently(
-            lambda: gate.judge_lines(run, first_row, _now_ms()), gate_open=True
+            lambda: gate.judge_lines(run, first_row, now_ms()), gate_open=True
         )
-        now_ms, render = _now_ms(), gate.envelopes.render
+        judged_ms, render = now_ms(), gate.envelopes.render
         if self._dead_letters:
             self._dead_letters.write(
                 [
-                    render(verdict, first_row + verdict.index, now_ms, logged=self._file_is_logged)
+                    render(verdict, first_row + verdict.index, judged_ms, logged=self._file_is_logged)
                     for verdict in outcome.verdicts
                 ]
             )
@@ -113,7 +114,7 @@ class Pipe:
             logged = [verdict for verdict in outcome.verdicts if verdict.blocked]
         else:
             logged = [] if self._dead_letters else outcome.verdicts
-        lines = [render(verdict, first_row + verdict.index, now_ms, logged=True) for verdict in logged]
+        lines = [render(verdict, first_row + verdict.index, judged_ms, logged=True) for verdict in logged]
         write_all(STDERR, b"\n".join([*lines, b""]))
         _write_out(forwarded)
         self._patiently(gate.commit)
@@ -142,10 +143,6 @@ class Pipe:
                     log.info("resumed")
                     self._probe.waiting_for = None
                 return result
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _write_out(data: bytes) -> None:

@@ -8,10 +8,10 @@ import time
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.quality import BREACHED, Question, has_promises
 from covenant_stream.engine.window.protocol import Window
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.observer import Observer, Tally, new_run_id
 from covenant_stream.stream.promises import Promises
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import orjson
 
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.engine.envelope import utc_stamp
 from covenant_stream.engine.quality import has_promises
 from covenant_stream.engine.window.protocol import Window
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.observer import Observer, Tally, per_rule
 from covenant_stream.stream.promises import Promises
 

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
@@ -14,13 +15,20 @@ from covenant_stream.cli.commands.console import _options, command
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import KEPT_LETTERS
 from covenant_stream.console.promises import promises
-from covenant_stream.console.readings import Clause, Reading
+from covenant_stream.console.readings import Clause, Reading, StatsSource
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import Connection
 from tests.support.cli import COVENANT
 from tests.support.dead_letters import contract_text, envelopes, order, orders_text, write_lines
 from tests.support.kafka_client import Kafka, Topics
 from tests.support.kafka_worker import QUICK_GROUP
+
+
+def test_a_stored_version_1_stats_file_opens():
+    reading = StatsSource(Path(__file__).with_name("stats_v1.json")).read()["orders"]
+    assert (reading.records, reading.blocked, reading.warned, reading.versions) == (3, 2, 0, {"1.2.0"})
+    assert reading.violations == {("amount_cents", "min"): 1, ("order_id", "unique"): 1}
+    assert [(flow.records, flow.blocked) for flow in reading.past] == [(3, 2)]
 
 
 def test_only_a_get_for_a_loopback_name_is_answered(start_console):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.flags import section
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.durations import parse_duration
-from covenant_stream.stream.clock import now_ms
 
 if TYPE_CHECKING:
     from covenant_stream.stream.dead_letters.selection import Selection

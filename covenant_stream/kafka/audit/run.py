@@ -10,6 +10,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
+from covenant_stream.clock import now_ms
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.audit.balance import PROBLEMS, Balance
 from covenant_stream.kafka.audit.books import Books, Role
@@ -19,7 +20,6 @@ from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.letters import from_topic, topic_letters
 from covenant_stream.kafka.reader import READING, Ranges, read_topic, whole_topic
 from covenant_stream.kafka.route import Route
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.dead_letters.files import Batch, file_letters
 from covenant_stream.stream.dead_letters.letter import Stray
 

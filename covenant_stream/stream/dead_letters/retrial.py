@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
+from covenant_stream.clock import now_ms
 from covenant_stream.contract.loading import load_contract
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.verdict import Batch, Headers, Verdict
 from covenant_stream.engine.window.protocol import Origins
-from covenant_stream.stream.clock import now_ms
 from covenant_stream.stream.dead_letters.letter import Letter, Repeats, Stray
 from covenant_stream.stream.dead_letters.masking import Lens
 from covenant_stream.stream.dead_letters.selection import Selection
