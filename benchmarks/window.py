@@ -11,8 +11,9 @@ from pathlib import Path
 from benchmarks.harness import measure, require_same
 from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import DIGEST_SIZE, Claims, KeyColumn, Origins
+from covenant_stream.engine.window.protocol import Claims, KeyColumn, Origins
 
+DIGEST_SIZE = 16
 KEYS = 5_000_000
 BATCH = 4000
 PARTITIONS = 4

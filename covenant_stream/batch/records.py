@@ -1,20 +1,11 @@
 """The records of any input, as JSON values (see `engine.natives`)."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from covenant_stream.batch.inputs import open_source
 from covenant_stream.batch.readers.objects import UNREADABLE, parse_record
-from covenant_stream.batch.source import Chunk, ReadOptions, Table
+from covenant_stream.batch.source import Chunk, Table
 from covenant_stream.contract.model import Model
 from covenant_stream.engine.verdict import Oversized
-
-
-def read_records(data: Any, model: Model, options: ReadOptions) -> Iterator[list[Any]]:
-    """Batches of every row of whatever `open_source` takes."""
-    with open_source(data, options, model.fields) as source:
-        for chunk in source.chunks:
-            yield chunk_records(chunk, model)
 
 
 def chunk_records(chunk: Chunk, model: Model | None) -> list[Any]:

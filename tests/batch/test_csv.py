@@ -6,9 +6,10 @@ import random
 import pytest
 
 from covenant_stream import CovenantError, check
+from covenant_stream.batch.inputs import open_source
 from covenant_stream.batch.readers import csv_text, streams
 from covenant_stream.batch.readers.objects import UNREADABLE
-from covenant_stream.batch.records import read_records
+from covenant_stream.batch.records import chunk_records
 from covenant_stream.batch.source import ReadOptions
 from tests.support.tables import contract_of, faults
 
@@ -49,9 +50,9 @@ SAVED = {
 
 
 def records(path, contract=CONTRACT, **options):
-    return [
-        record for batch in read_records(path, contract.model(), ReadOptions(**options)) for record in batch
-    ]
+    model = contract.model()
+    with open_source(path, ReadOptions(**options), model.fields) as source:
+        return [record for chunk in source.chunks for record in chunk_records(chunk, model)]
 
 
 @pytest.fixture
@@ -220,11 +221,7 @@ def test_a_quoted_empty_cell_alone_on_its_row_is_a_null(save):
 
 
 def test_an_unnamed_index_column_does_not_hide_the_header(save):
-    (rows,) = read_records(
-        str(save("index.csv", ",city\nno,Oslo\nit,Rome\n")),
-        contract_of("z: {type: any}").model(),
-        ReadOptions(),
-    )
+    rows = records(str(save("index.csv", ",city\nno,Oslo\nit,Rome\n")), contract_of("z: {type: any}"))
     assert [row["city"] for row in rows] == ["Oslo", "Rome"]
 
 

@@ -6,8 +6,6 @@ from typing import NamedTuple, Protocol
 
 from covenant_stream.contract.model import UniqueWindow
 
-DIGEST_SIZE = 16
-
 
 class KeyColumn(NamedTuple):
     """One unique key's values across a batch."""

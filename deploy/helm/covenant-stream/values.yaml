@@ -27,7 +27,7 @@ credentials:
 
 # For one route with a full uniqueness window of the default size; see "Sizing" in docs/operating.md.
 resources:
-  requests: {cpu: 250m, memory: 512Mi}
+  requests: {cpu: 350m, memory: 512Mi}
   limits: {memory: 768Mi}
 
 # The worker gives up its drain after 25 seconds.
