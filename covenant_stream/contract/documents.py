@@ -28,6 +28,7 @@ _CONSTANTS: dict[str, Any] = {
 }
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}|0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_PASTED_SPACE = re.compile(r" *+(-|[^:#]*+:)?\xa0")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
@@ -107,11 +108,18 @@ def _malformed(source: str, message: str, line: int | None) -> ContractError:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int | None) -> str:
-    written = "".join(text.split("\n")[line - 1 : line]) if line else ""
+    lines = text.split("\n")
+    written = "".join(lines[line - 1 : line]) if line else ""
+    if written.startswith("```"):
+        return "not valid YAML: this line is a Markdown fence; remove it"
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "not valid YAML: this line is indented with a tab; use spaces"
     context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     hint = "; put a pattern in single quotes" if "escape" in str(error.problem) else ""
+    # The parser trips some way after one, and it cannot be seen in an editor.
+    for number, earlier in enumerate(lines[:line], 1):
+        if not hint and _PASTED_SPACE.match(earlier):
+            hint = f"; line {number} has a no-break space, where YAML needs a plain one"
     return f"not valid YAML: {error.problem}{context}{hint}"
 
 

@@ -71,4 +71,8 @@ def why_unreadable(payload: bytes, error: orjson.JSONDecodeError, headers: Heade
         return f"not UTF-8 text, at byte {undecodable.start}"
     if "depth" in error.msg or "recursion" in error.msg:
         return TOO_DEEP
+    if payload.strip() in (b"[", b"{"):
+        return "invalid JSON: a record must be whole on one line, as `jq -c` or `jq -c '.[]'` writes it"
+    if b"}\r{" in payload:
+        return "invalid JSON: these look like lines that end in CR alone; convert them with `tr '\\r' '\\n'`"
     return f"invalid JSON: {error.msg} at column {error.colno}"

@@ -70,6 +70,9 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
         (b"consumer: 1", "a consumer manifest"),
         (b"- a", "expected keys and values"),
         (b"a: 1\n\tb: 2", "c.yaml:2: not valid YAML: this line is indented with a tab"),
+        (b"```yaml\na: 1\n```", "c.yaml:1: not valid YAML: this line is a Markdown fence"),
+        ("a:\xa01\nb: 2".encode(), "line 1 has a no-break space"),
+        ("a: 1\nb:\xa02\nc: 3".encode(), "line 2 has a no-break space"),
         (b'a: "\\d"', "single quotes"),
         (b"a: 1\nb: caf\xe9", "c.yaml:2: this is not UTF-8"),
         (b"a: 1\n---\nb: 2", "second YAML document"),
@@ -85,7 +88,7 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
         ),
         (b"#" * (4 * 2**20 + 1), "larger than the limit"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_file_that_is_no_contract_says_why(tmp_path, data, message):
     (tmp_path / "c.yaml").write_bytes(data)
