@@ -46,7 +46,7 @@ KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_
 RAISED = (KafkaException, SystemError)
 
 # A failed producer repeats its error as a warning when it is closed, outside the log and its format.
-warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
+warnings.filterwarnings("ignore", r"Producer \w+ failed during close", RuntimeWarning)
 
 
 def error_in(failure: BaseException) -> KafkaError:

@@ -3,6 +3,8 @@
 import itertools
 import json
 import signal
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -194,6 +196,40 @@ def test_a_frozen_worker_is_fenced_and_then_carries_on(kafka, start_worker):
     assert frozen.stop() == 0
     assert kafka.values(topics.valid) == [order(number) for number in range(11)]
     assert rules(kafka, topics) == [(11, "unique")]
+
+
+def test_closing_a_fenced_writer_prints_nothing(kafka):
+    script = """
+import sys
+from functools import partial
+from confluent_kafka import Producer
+from covenant_stream.kafka.connection import Connection
+from covenant_stream.kafka.ports import Clock, Interrupted
+from covenant_stream.kafka.transactions import ExactlyOnce
+from covenant_stream.stream.pending import Pending
+
+def finish(step):
+    while True:
+        try:
+            return step()
+        except Pending:
+            pass
+
+brokers, topic = sys.argv[1:]
+old, new = (ExactlyOnce(partial(Connection(brokers).open, Producer), None, Clock(), topic) for _ in "ab")
+finish(old.reset)
+old.begin()
+finish(new.reset)
+try:
+    old.write(topic, [(b"{}", None, 0, 0, None)])
+    finish(old.flush)
+except Interrupted:
+    old.close()
+    print("fenced")
+"""
+    command = [sys.executable, "-c", script, kafka.address, kafka.topic()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (done.stdout, "Warning" in done.stderr) == ("fenced\n", False), done.stderr
 
 
 def test_dead_letters_can_go_to_a_file_but_not_a_full_one(kafka, tmp_path):

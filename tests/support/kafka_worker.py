@@ -84,7 +84,7 @@ class Worker:
     def wait(self, seconds=120):
         """The exit code."""
         code = self.process.wait(seconds)
-        assert "Traceback" not in self.log, self.log
+        assert not re.search(r"Traceback|\.py:\d+: \w*Warning", self.log), self.log
         return code
 
     def stop(self):
