@@ -187,6 +187,7 @@ class Writer(ABC):
 class AtLeastOnce(Writer):
     def reset(self) -> None:
         # Without the gapless guarantee, records behind a refused batch would overtake it.
+        # They still can behind a partition's first batch, whose sequence the broker does not check.
         self._reopen({}, {"enable.gapless.guarantee": True})
 
     def begin(self) -> None:

@@ -297,7 +297,8 @@ def test_limits_that_may_not_be_read_are_found_by_trying(own_broker):
     kafka.produce(topics.raw, [order(0) + b" " * 5000, order(1)])
     run_to_end(topics)
     assert rules(kafka, topics) == [(0, "destination_refused")]
-    assert kafka.values(topics.valid) == [order(1)]
+    # A refused record's neighbours may repeat.
+    assert set(kafka.values(topics.valid)) == {order(1)}
 
 
 def test_a_broker_that_cannot_do_transactions_is_a_clear_error(own_broker):

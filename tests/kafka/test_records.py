@@ -222,6 +222,13 @@ def test_what_only_the_broker_can_refuse_is_isolated(kafka, delivery):
     assert "too large" in envelopes(kafka, topics)[0]["violations"][0]["message"]
 
 
+def test_exactly_once_hides_what_overtakes_a_refused_first_batch(kafka):
+    topics = kafka.route(valid={"max.message.bytes": 5000})
+    kafka.produce(topics.raw, [{"value": order(0), "headers": [("large", b"x" * 6000)]}, order(1)])
+    run_to_end(topics, "--delivery", "exactly-once")
+    assert (kafka.values(topics.valid), rules(kafka, topics)) == ([order(1)], [(0, "destination_refused")])
+
+
 def test_a_warned_record_goes_both_ways(kafka, tmp_path):
     contract = tmp_path / "orders.yaml"
     contract.write_text(ORDERS.read_text().replace("on_violation: block", "on_violation: warn"))
