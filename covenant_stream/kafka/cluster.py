@@ -20,6 +20,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.connection import Connection, error_of, is_denial
+from covenant_stream.stream.background import in_background
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,13 @@ class Cluster:
         self.patience = patience
         self._troubles: dict[int, str] = {}
         self._embedded = False
-        self._admin = connection.open(AdminClient, fixed={"error_cb": self._note})
+        self._connect()
+
+    def _connect(self) -> None:
+        self._maybe_stranded = False
+        self._admin = self.connection.open(AdminClient, fixed={"error_cb": self._note})
         # Only a read_uncommitted client sees past an open transaction to the true end of a log.
-        self._offsets = connection.open(
+        self._offsets = self.connection.open(
             Consumer,
             fixed={
                 "group.id": READER_GROUP,
@@ -193,6 +198,9 @@ class Cluster:
             time.sleep(0.05)
 
     def _ask(self, question: Callable[[], Answer], topic: str) -> Answer:
+        if self._maybe_stranded:
+            in_background(self._offsets.close)
+            self._connect()
         deadline = time.monotonic() + self.patience
         self._admin.poll(0)
         while True:
@@ -209,6 +217,8 @@ class Cluster:
                 raise CovenantError(f'"{topic}" is not a valid topic name')
             self._admin.poll(0.05)
             if time.monotonic() > deadline or self._troubles.keys() & _ADVICE.keys():
+                # These clients are polled too seldom for a `StrandingWatch`, and new ones cost little.
+                self._maybe_stranded = True
                 raise UnavailableError(self._explain(error))
 
     def _explain(self, error: KafkaError) -> str:

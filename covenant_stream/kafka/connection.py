@@ -83,7 +83,8 @@ class Connection:
             "client.id": "covenant",
             "allow.auto.create.topics": False,
             "reconnect.backoff.max.ms": 2000,
-            # Going back to the bootstrap list while all brokers are down often wedges a client for good.
+            # Going back to the bootstrap list while all brokers are down often wedges a client for good,
+            # and is no sure cure for `stranding`.
             "metadata.recovery.strategy": "none",
             **(defaults or {}),
             **chosen,

@@ -9,6 +9,8 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import READER_GROUP, Cluster
 from covenant_stream.kafka.records import Records
+from covenant_stream.kafka.stranding import StrandingWatch
+from covenant_stream.stream.background import in_background
 
 READING: Mapping[str, Any] = {
     "enable.auto.commit": False,
@@ -63,9 +65,15 @@ class TopicReader:
         self._topic = topic
         self._patience = patience
         self._stops = {partition: offsets.stop for partition, offsets in ranges.items() if offsets}
-        fixed = {**READING, "group.id": READER_GROUP}
-        self._consumer = cluster.connection.open(Consumer, FETCHING, fixed)
-        self._consumer.assign([TopicPartition(topic, number, ranges[number].start) for number in self._stops])
+        self._next = {partition: offsets.start for partition, offsets in ranges.items()}
+        self._connection = cluster.connection
+        self._connect()
+
+    def _connect(self) -> None:
+        self._watch = StrandingWatch()
+        fixed = {**READING, **self._watch.properties, "group.id": READER_GROUP}
+        self._consumer = self._connection.open(Consumer, FETCHING, fixed)
+        self._consumer.assign([TopicPartition(self._topic, each, self._next[each]) for each in self._stops])
 
     def __enter__(self) -> "TopicReader":
         return self
@@ -91,8 +99,12 @@ class TopicReader:
 
     def read(self, count: int = 2000, seconds: float = 0.05) -> Records:
         """The next records, perhaps none. They are in order within each partition."""
+        if self._watch.stranded:
+            in_background(self._consumer.close)
+            self._connect()
         messages, events = split_events(self._consumer.consume(count, seconds))
         records = Records.of(messages)
+        self._next.update(records.ends)
         reached = dict(records.ends)
         for message, error in events:
             if error.code() == KafkaError._PARTITION_EOF:

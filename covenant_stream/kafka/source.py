@@ -13,6 +13,8 @@ from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.ports import Checkpoint, Checkpoints, Interrupted, Member
 from covenant_stream.kafka.reader import FETCHING, READING, check_read_error, split_events
 from covenant_stream.kafka.records import Records, first_offsets
+from covenant_stream.kafka.stranding import StrandingWatch
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending
 
 log = logging.getLogger(__name__)
@@ -38,33 +40,48 @@ class GroupSource:
         self.idle: set[int] = set()
         self.troubled = False
         """Whether the client has complained of its connections. Whoever finds the cluster well clears it."""
+        self._connect()
+
+    def _connect(self) -> None:
+        self._watch = StrandingWatch()
         fixed = {
             **READING,
-            "group.id": group,
+            **self._watch.properties,
+            "group.id": self._group,
             "partition.assignment.strategy": "cooperative-sticky",
             "error_cb": self._complain,
         }
-        self._consumer = cluster.connection.open(Consumer, _DEFAULTS, fixed)
+        self._consumer = self._cluster.connection.open(Consumer, _DEFAULTS, fixed)
 
     def join(self, member: Member) -> None:
-        def on_assign(_: Consumer, partitions: list[TopicPartition]) -> None:
+        self._member = member
+
+        def on_assign(partitions: list[TopicPartition]) -> None:
             # With no offset the client would look one up, in a race with our seek.
             held = [TopicPartition(self._topic, each.partition, OFFSET_BEGINNING) for each in partitions]
             self._consumer.incremental_assign(held)
             self._consumer.pause(held)
             member.assigned(self._note_rebalance("assigned", partitions))
 
+        def if_current(listener: Callable[[list[TopicPartition]], None]) -> Callable[..., None]:
+            """A replaced consumer still calls back as it closes, on another thread."""
+            return lambda consumer, partitions: listener(partitions) if consumer is self._consumer else None
+
         self._consumer.subscribe(
             [self._topic],
-            on_assign=on_assign,
-            on_revoke=lambda _, partitions: member.revoked(self._note_rebalance("gave up", partitions)),
-            on_lost=lambda _, partitions: member.lost(self._note_rebalance("lost", partitions)),
+            on_assign=if_current(on_assign),
+            on_revoke=if_current(
+                lambda partitions: member.revoked(self._note_rebalance("gave up", partitions))
+            ),
+            on_lost=if_current(self._lose),
         )
 
     def close(self) -> None:
         self._consumer.close()
 
     def poll(self, seconds: float, flowing: bool) -> Records:
+        if self._watch.stranded:
+            self._replace_consumer()
         self._steer(flowing)
         self._rebalanced = False
         # `consume` waits to fill its batch, so a quiet topic is asked for one record, which ends the wait.
@@ -138,6 +155,17 @@ class GroupSource:
         if partition in self._fetching:
             return max(self._cached_bounds(partition)[1], self._next[partition])
         return self._cluster.bounds(self._topic, partition)[1]
+
+    def _lose(self, partitions: list[TopicPartition]) -> None:
+        self._member.lost(self._note_rebalance("lost", partitions))
+
+    def _replace_consumer(self) -> None:
+        log.warning("%s: the cluster reported no brokers; connecting afresh", self._topic)
+        stranded = self._consumer
+        self._lose(stranded.assignment())
+        self._connect()
+        in_background(stranded.close)
+        self.join(self._member)
 
     def _steer(self, flowing: bool) -> None:
         if not flowing or self._went_back & self._fetching:

@@ -1,6 +1,8 @@
 """The enforcement log of a route, in a file or in a topic."""
 
+import time
 from collections.abc import Iterator
+from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -10,6 +12,8 @@ from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.connection import error_of
 from covenant_stream.kafka.reader import read_topic
 from covenant_stream.kafka.route import Route
+from covenant_stream.kafka.stranding import STUCK_SECONDS
+from covenant_stream.stream.background import in_background
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.trail import Sink, Trail, TrailFile
 
@@ -53,20 +57,32 @@ class TrailTopic:
             )
         self._name, self._key = name, route.raw.encode()
         self._failure: KafkaError | None = None
+        self._connection = cluster.connection
+        self._unacknowledged: list[bytes] = []
+        self._waiting_since = 0.0
+        self._connect()
+
+    def _connect(self) -> None:
         fixed = {
             "enable.idempotence": True,
             "message.timeout.ms": 0,
             "message.max.bytes": 100 << 20,
             "compression.type": "gzip",
-            "delivery.report.only.error": True,
-            "on_delivery": self._delivered,
+            "delivery.report.only.error": False,
+            "on_delivery": partial(self._delivered, self._unacknowledged),
         }
-        self._producer = cluster.connection.open(Producer, fixed=fixed)
+        self._producer = self._connection.open(Producer, fixed=fixed)
 
     def write(self, lines: list[bytes]) -> None:
         try:
+            self._producer.poll(0)
+            if not self._unacknowledged:
+                self._waiting_since = time.monotonic()
+            elif time.monotonic() - self._waiting_since > STUCK_SECONDS:
+                lines = self._replace_producer() + lines
             for line in lines:
                 self._producer.produce(self._name, line, self._key)
+                self._unacknowledged.append(line)
             self._producer.poll(0)
         except KafkaException as failure:
             self._failure = error_of(failure)
@@ -82,14 +98,28 @@ class TrailTopic:
     def close(self) -> None:
         self._flush(_CLOSE_SECONDS)
 
+    def _replace_producer(self) -> list[bytes]:
+        """Gives the lines to send again."""
+        stuck, lines = self._producer, self._unacknowledged
+        self._unacknowledged, self._waiting_since = [], time.monotonic()
+        self._connect()
+        stuck.purge(True, True, False)
+        in_background(stuck.close)
+        return lines
+
     def _flush(self, seconds: float) -> None:
+        self.write([])
         waiting = self._producer.flush(seconds)
         self._check()
         if waiting:
             raise UnavailableError(f"the trail topic {self._name} has not taken its entries yet")
 
-    def _delivered(self, error: KafkaError | None, _message: Message) -> None:
-        self._failure = self._failure or error
+    def _delivered(self, unacknowledged: list[bytes], error: KafkaError | None, _message: Message) -> None:
+        """Reports come in order, as the lines share a key. Those of a replaced producer do not count."""
+        if unacknowledged is self._unacknowledged:
+            del unacknowledged[0]
+            self._waiting_since = time.monotonic()
+            self._failure = self._failure or error
 
     def _check(self) -> None:
         if self._failure is not None:

@@ -13,6 +13,7 @@ from covenant_stream.engine.verdict import Headers
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Refused, Source
+from covenant_stream.kafka.stranding import STUCK_SECONDS
 from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending
 
@@ -23,8 +24,6 @@ OpenProducer = Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
 """Makes a `Producer` from default and fixed properties."""
 
 WAIT_SECONDS = 0.25
-_STUCK_SECONDS = 15.0
-"""An outage can leave a producer wedged for good, so one that waits this long is replaced."""
 _FULL_QUEUE_WAITS = 200
 _BATCH_BYTES = 1_000_000
 PRODUCING = {
@@ -138,10 +137,10 @@ class Writer(ABC):
         now = self._clock.monotonic()
         if self._waiting_since is None:
             self._waiting_since = now
-        if now - self._waiting_since < _STUCK_SECONDS:
+        if now - self._waiting_since < STUCK_SECONDS:
             return Pending(f"waiting for Kafka to {action}")
         self._spent = True
-        return give_up(f"Kafka did not {action} in {_STUCK_SECONDS:.0f} s")
+        return give_up(f"Kafka did not {action} in {STUCK_SECONDS:.0f} s")
 
     def _reopen(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         self.close()
@@ -175,6 +174,8 @@ class Writer(ABC):
         self._spent |= error.fatal()
         if causes := [cause for cause in self._undelivered if cause.code() not in KNOCK_ON]:
             error, topic = causes[0], self._undelivered[causes[0]].topic() or ""
+        # A stranded producer's records time out again and again, each time before it counts as stuck.
+        self._spent |= error.code() == KafkaError._MSG_TIMED_OUT
         if is_denial(error):
             if topic and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 return CovenantError(f"not authorized to write to topic {topic}: grant Write on it")

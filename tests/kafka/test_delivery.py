@@ -312,7 +312,8 @@ def test_a_broker_restart_pauses_the_worker(own_broker, start_worker):
     worker = start_worker("-c", ORDERS, *topics.flags, *QUICK_GROUP)
     with steady_orders(kafka, topics.raw) as sent:
         worker.wait_records(1)
-        own_broker.stop()
+        # An orderly stop could strand the test's own producer: see test_outages.py.
+        own_broker.kill()
         worker.wait_until(lambda: worker.get("/readyz")[0] == 503, "the outage to show")
         assert worker.get("/healthz")[0] == 200
         own_broker.start()

@@ -34,9 +34,7 @@ class Kafka:
 
     def __init__(self, address, properties=None):
         self.address = address
-        # With the default strategy, a broker restart can wedge a client for good.
-        steady = {"log_level": 2, "metadata.recovery.strategy": "none"}
-        self.properties = {"bootstrap.servers": address, **steady, **(properties or {})}
+        self.properties = {"bootstrap.servers": address, "log_level": 2, **(properties or {})}
         self.admin = AdminClient(self.properties)
 
     def topic(self, partitions=1, config=None, name=None):
