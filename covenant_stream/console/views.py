@@ -48,13 +48,15 @@ def letter_list(watch: Watch, query: Query) -> dict[str, Any]:
         fields=[query["field"]] if query.get("field") else (),
         search=query.get("search", "").strip(),
     )
+    # Read first, so that the count never covers lines that the list has not reached.
+    unreadable = watch.inbox.unreadable
     letters = watch.inbox.newest_first(watch.catalog.lens)
     own = {number: shown for number, shown in letters.items() if shown.contract_id == query.get("contract")}
     matching = [(number, shown) for number, shown in own.items() if selection.takes(shown)]
     return {
         "has_source": watch.has_letters,
         "held": len(own),
-        "unreadable": watch.inbox.unreadable,
+        "unreadable": unreadable,
         "matching": len(matching),
         "letters": [_brief(number, shown, selection) for number, shown in matching[:_LISTED_LETTERS]],
     }

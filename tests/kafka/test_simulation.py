@@ -226,7 +226,7 @@ def simulate(tmp_path, monkeypatch):
     for module in (transactions, writers):
         monkeypatch.setattr(module, "in_background", model.in_foreground)
         monkeypatch.setattr(module, "WAIT_SECONDS", 0)
-    monkeypatch.setattr(writers, "_STUCK_SECONDS", 0.03)
+    monkeypatch.setattr(writers, "STUCK_SECONDS", 0.03)
 
     def run(exactly_once, seeds):
         seen = Counter()
