@@ -14,6 +14,7 @@ import fastavro
 
 from benchmarks import orders
 from benchmarks.harness import Run, in_turn, print_row, require_same
+from covenant_stream.clock import now_ms
 from covenant_stream.engine.verdict import Batch
 from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.stream.gate import Gate
@@ -53,7 +54,7 @@ def judge_all(options, payloads):
     gate, passed = Gate(options), 0
     for start in range(0, len(payloads), BATCH):
         values = payloads[start : start + BATCH]
-        origins = Origins(range(start, start + len(values)), time.time_ns() // 1_000_000)
+        origins = Origins(range(start, start + len(values)), now_ms())
         outcome = gate.judge(Batch(values, origins, [None] * len(values)))
         gate.commit()
         passed += outcome.count - len(outcome.verdicts)

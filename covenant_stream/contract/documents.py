@@ -115,12 +115,14 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int | None) -> str:
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "not valid YAML: this line is indented with a tab; use spaces"
     context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-    hint = "; put a pattern in single quotes" if "escape" in str(error.problem) else ""
-    # The parser trips some way after one, and it cannot be seen in an editor.
+    problem = f"not valid YAML: {error.problem}{context}"
+    if "escape" in str(error.problem):
+        return f"{problem}; put a pattern in single quotes"
+    # The parser trips some way after a no-break space, which an editor does not show.
     for number, earlier in enumerate(lines[:line], 1):
-        if not hint and _PASTED_SPACE.match(earlier):
-            hint = f"; line {number} has a no-break space, where YAML needs a plain one"
-    return f"not valid YAML: {error.problem}{context}{hint}"
+        if _PASTED_SPACE.match(earlier):
+            return f"{problem}; line {number} has a no-break space, where YAML needs a plain one"
+    return problem
 
 
 def _without_json_quirks(text: str) -> str:

@@ -108,7 +108,7 @@ class TrailTopic:
         return lines
 
     def _flush(self, seconds: float) -> None:
-        self.write([])
+        self.write([])  # Replaces a stuck producer, which would never flush.
         waiting = self._producer.flush(seconds)
         self._check()
         if waiting:

@@ -140,7 +140,9 @@ class Campaign:
         self._producer.produce(self._topics.raw, value, identity)
 
     def _open_producer(self):
-        self._producer = self._kafka.producer({"queue.buffering.max.messages": 2_000_000})
+        self._undelivered = undelivered = []
+        reports = {"delivery.report.only.error": True, "on_delivery": lambda *why: undelivered.append(why)}
+        self._producer = self._kafka.producer({**reports, "queue.buffering.max.messages": 2_000_000})
 
     def _deliver(self):
         """A broker's orderly stop can strand our producer too. New events make up for those it held."""
@@ -154,6 +156,7 @@ class Campaign:
                 self._send(self._sent + self._dropped)
                 self._dropped += 1
             assert self._producer.flush(120) == 0
+        assert not self._undelivered, self._undelivered[0]
 
     def _catch_up(self, count):
         def committed():
