@@ -11,7 +11,7 @@ demo: $(VENV)/.base ## Watch the worker guard a topic on an embedded broker
 	$(BIN)/covenant demo
 
 test: $(VENV)/.dev ## Run the tests; those on real Kafka need Java 17 and Maven
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/ruff format --check .
