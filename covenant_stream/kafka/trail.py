@@ -13,7 +13,7 @@ from covenant_stream.kafka.connection import error_of
 from covenant_stream.kafka.reader import read_topic
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.stranding import STUCK_SECONDS
-from covenant_stream.stream.background import in_background
+from covenant_stream.kafka.writers import discard
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.trail import Sink, Trail, TrailFile
 
@@ -103,8 +103,7 @@ class TrailTopic:
         stuck, lines = self._producer, self._unacknowledged
         self._unacknowledged, self._waiting_since = [], time.monotonic()
         self._connect()
-        stuck.purge(True, True, False)
-        in_background(stuck.close)
+        discard(stuck)
         return lines
 
     def _flush(self, seconds: float) -> None:

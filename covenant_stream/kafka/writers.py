@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
@@ -46,6 +46,14 @@ RAISED = (KafkaException, SystemError)
 
 # A failed producer repeats its error as a warning when it is closed, outside the log and its format.
 warnings.filterwarnings("ignore", r"Producer \w+ failed during close", RuntimeWarning)
+
+
+def discard(producer: Any) -> Future[Any]:
+    """Drops whatever the producer has queued, and starts to close it."""
+    with suppress(*RAISED):
+        producer.purge(True, True, False)
+    # Closing waits for requests in flight, which a wedged producer never finishes.
+    return in_background(producer.close)
 
 
 def error_in(failure: BaseException) -> KafkaError:
@@ -128,10 +136,7 @@ class Writer(ABC):
         """Drops whatever is still queued."""
         if self._producer is not None:
             producer, self._producer = self._producer, None
-            with suppress(*RAISED):
-                producer.purge(True, True, False)
-            # Closing waits for requests in flight, which a wedged producer never finishes.
-            wait([in_background(producer.close)], WAIT_SECONDS)
+            wait([discard(producer)], WAIT_SECONDS)
 
     def _wait(self, action: str, give_up: type[Exception]) -> Exception:
         now = self._clock.monotonic()
