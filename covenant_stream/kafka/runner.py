@@ -22,6 +22,7 @@ from covenant_stream.kafka.keying import scattered_key
 from covenant_stream.kafka.metrics import RouteMetrics
 from covenant_stream.kafka.ports import Clock
 from covenant_stream.kafka.progress import Progress
+from covenant_stream.kafka.provisioning import prepare_outputs
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.source import GroupSource
@@ -61,7 +62,7 @@ class RouteRunner(SessionWatcher):
     def check(self) -> None:
         """Everything that can be known to be wrong before a record is read."""
         route, cluster = self.route, self._cluster
-        self._check_topics()
+        prepare_outputs(cluster, route)
         self._changelog = ChangelogTopic(cluster, route.raw, self.group)
         if self._unkept_window is not None:
             self._changelog.prepare(self._gate.contract.policy.unique_window.duration_ms)
@@ -119,19 +120,6 @@ class RouteRunner(SessionWatcher):
 
     def waiting(self) -> None:
         self._probe.beat()
-
-    def _check_topics(self) -> None:
-        route, cluster = self.route, self._cluster
-        raw = cluster.topic(route.raw)
-        for name in route.outputs:
-            if route.create_topics:
-                cluster.ensure_topic(name, raw.partitions)
-            topic = cluster.topic(name, "Create it, or pass --create-topics")
-            if name == route.dlq_topic and topic.compacted:
-                raise CovenantError(
-                    f"the dead-letter topic {name} is compacted, so one dead letter would erase another: "
-                    "set its cleanup.policy to delete"
-                )
 
     def _dead_letters(self) -> str | LineFile:
         if self.route.dlq is None:

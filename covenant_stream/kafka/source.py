@@ -81,7 +81,8 @@ class GroupSource:
 
     def poll(self, seconds: float, flowing: bool) -> Records:
         if self._watch.stranded:
-            self._replace_consumer()
+            log.warning("%s: the cluster reported no brokers; connecting afresh", self._topic)
+            self.renew()
         self._steer(flowing)
         self._rebalanced = False
         # `consume` waits to fill its batch, so a quiet topic is asked for one record, which ends the wait.
@@ -159,8 +160,8 @@ class GroupSource:
     def _lose(self, partitions: list[TopicPartition]) -> None:
         self._member.lost(self._note_rebalance("lost", partitions))
 
-    def _replace_consumer(self) -> None:
-        log.warning("%s: the cluster reported no brokers; connecting afresh", self._topic)
+    def renew(self) -> None:
+        """Replace the client. Its partitions are reported lost, and the new one joins the group."""
         stranded = self._consumer
         self._lose(stranded.assignment())
         self._connect()
