@@ -34,6 +34,10 @@ _OURS: Mapping[str, tuple[tuple[str, ...], str]] = {
 }
 """Properties that delivery depends on: the values that agree with ours, and why no other does."""
 
+_METADATA = {"topic.metadata.refresh.interval.ms": 10_000, "metadata.max.age.ms": 900_000}
+"""Added partitions are seen at the next refresh. Left alone, the age would be three refreshes, and a client
+would forget its topics half a minute into an outage."""
+
 _DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -86,12 +90,15 @@ class Connection:
             # Going back to the bootstrap list while all brokers are down often wedges a client for good,
             # and is no sure cure for `stranding`.
             "metadata.recovery.strategy": "none",
+            **({} if "topic.metadata.refresh.interval.ms" in chosen else _METADATA),
             **(defaults or {}),
             **chosen,
             "bootstrap.servers": self.brokers,
             "logger": self,
             **(fixed or {}),
         }
+        if "group.id" in settings:
+            settings["group.protocol"] = "classic"
         if "debug" not in chosen:
             settings["log_level"] = 0
         try:
