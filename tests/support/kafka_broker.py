@@ -28,9 +28,7 @@ _ARTIFACTS = [
     ("org.slf4j", "slf4j-simple", "1.7.36"),
 ]
 _QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.awt.headless=true"]
-_ONE_SMALL_NODE = {
-    "process.roles": "broker,controller",
-    "node.id": 1,
+_SMALL_NODE = {
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
@@ -103,44 +101,16 @@ def run_tool(main_class, *arguments, seconds=120):
     return done.stdout
 
 
-class Broker:
-    """Keeps its data in `folder` across restarts. `address` is always a plain-text listener.
+class Node:
+    """One Kafka process, which keeps its data in `folder` across restarts and serves at `address`."""
 
-    `listeners` adds more, as {name: security protocol}; their addresses are in `addresses`.
-    `properties` overrides server settings, and `format_arguments` go to the storage tool (`--add-scram`).
-    """
-
-    def __init__(
-        self,
-        folder,
-        port=None,
-        listeners=None,
-        properties=None,
-        format_arguments=(),
-        heap="512m",
-        jvm=_QUICK_JVM,
-    ):
-        self.folder = Path(folder)
+    def __init__(self, folder, address, properties, format_arguments=(), heap="512m", jvm=_QUICK_JVM):
+        self.folder, self.address = Path(folder), address
         self.log = self.folder / "broker.log"
+        self.properties = {**_SMALL_NODE, "log.dirs": self.folder / "data", **properties}
         self._heap, self._jvm = heap, jvm
         self._format_arguments = format_arguments
         self._process = None
-        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
-        ports = {port or free_port(): None}
-        while len(ports) < len(protocols):
-            ports[free_port()] = None
-        self.addresses = {name: f"127.0.0.1:{number}" for name, number in zip(protocols, ports, strict=True)}
-        self.address = self.addresses["PLAINTEXT"]
-        urls = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
-        self.properties = {
-            **_ONE_SMALL_NODE,
-            "log.dirs": self.folder / "data",
-            "listeners": urls,
-            "advertised.listeners": urls,
-            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
-            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
-            **(properties or {}),
-        }
 
     def __enter__(self):
         return self.start()
@@ -148,8 +118,12 @@ class Broker:
     def __exit__(self, *_):
         self.kill()
 
+    @property
+    def running(self):
+        return self._process is not None
+
     def start(self):
-        """Returns once the broker serves requests."""
+        """Returns once the node serves requests."""
         self.folder.mkdir(parents=True, exist_ok=True)
         settings = self.folder / "server.properties"
         settings.write_text("".join(f"{key}={value}\n" for key, value in self.properties.items()))
@@ -201,10 +175,47 @@ class Broker:
         host, _, port = self.address.partition(":")
         try:
             socket.create_connection((host, int(port)), 1).close()
+            if self.properties["process.roles"] == "controller":
+                return True
             client = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
             return bool(client.list_topics(timeout=2).brokers)
         except (OSError, KafkaException):
             return False
+
+
+class Broker(Node):
+    """A whole cluster in one node. `address` is always a plain-text listener.
+
+    `listeners` adds more, as {name: security protocol}; their addresses are in `addresses`.
+    `properties` overrides server settings, and `format_arguments` go to the storage tool (`--add-scram`).
+    """
+
+    def __init__(
+        self,
+        folder,
+        port=None,
+        listeners=None,
+        properties=None,
+        format_arguments=(),
+        heap="512m",
+        jvm=_QUICK_JVM,
+    ):
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        ports = {port or free_port(): None}
+        while len(ports) < len(protocols):
+            ports[free_port()] = None
+        self.addresses = {name: f"127.0.0.1:{number}" for name, number in zip(protocols, ports, strict=True)}
+        urls = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "listeners": urls,
+            "advertised.listeners": urls,
+            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
+            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
+            **(properties or {}),
+        }
+        super().__init__(folder, self.addresses["PLAINTEXT"], settings, format_arguments, heap, jvm)
 
 
 def main():
