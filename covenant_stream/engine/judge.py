@@ -169,6 +169,7 @@ class Judge:
 
     def _check_decoded(self, case: _Case, decoded: Decoded) -> None:
         case.decoded = decoded
+        case.outcome.skipped = self.record_check.skipped(decoded.withheld.values())
         check, unjudged = self.record_check.check, set(decoded.unjudged)
         for index, (payload, record) in enumerate(zip(case.batch.payloads, decoded.records, strict=True)):
             if index in decoded.unreadable:

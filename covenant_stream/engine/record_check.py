@@ -1,6 +1,8 @@
 """Everything that can be said of one parsed record without remembering others."""
 
-from collections.abc import Callable, Collection
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from covenant_stream.contract.durations import format_duration
@@ -25,6 +27,7 @@ class RecordCheck:
         self._model = model
         self._place = Place(blocks=policy.on_violation == BLOCK, conceals=root.holds_sensitive())
         self._check_fields, self.source, places = compile_fields(root, self._place)
+        self._places = places
         self.unique_keys = unique_keys(model, places | {(): self._place})
         self.needs_digits = any(
             field.type == "decimal" or field.whole_floats or any(rule.needs_digits for rule in field.rules)
@@ -62,10 +65,28 @@ class RecordCheck:
 
         def excused(violation: Violation) -> bool:
             if violation.rule == "check":
-                return not (self._expressions[violation.field].reads or frozenset()).isdisjoint(withheld)
+                return self._reads_any(violation.field, withheld)
             return violation.rule == "required_missing" and violation.field in withheld
 
         return [violation for violation in violations if not excused(violation)]
+
+    def skipped(self, withheld: Iterable[Collection[str]]) -> Counter[tuple[str, str]]:
+        """Counts what could not be judged, by label and rule, given the fields left out of each record."""
+        return Counter(check for names in withheld for check in self._needing(names))
+
+    def _needing(self, names: Collection[str]) -> Iterator[tuple[str, str]]:
+        yield from ((self._places[name,].label, "value") for name in names if (name,) in self._places)
+        yield from ((check, "check") for check in self._expressions if self._reads_any(check, names))
+        for key in self.unique_keys:
+            if any(part.keys[0] in names for part in key.parts):
+                yield key.label, key.rule
+
+    def _reads_any(self, check: str, names: Collection[str]) -> bool:
+        if (reads := self._expressions[check].reads) is not None:
+            return not reads.isdisjoint(names)
+        # It takes the record as a whole, as in `this["body"]`, so its words are the only guide.
+        expr = next(each.expr for each in self._model.checks if each.name == check)
+        return any(re.search(rf"""[.'"]{re.escape(name)}(?!\w)""", expr) for name in names)
 
     def _check_all(self, record: Any) -> list[Violation]:
         found = self._check_fields(record)

@@ -1,5 +1,6 @@
 """What goes into the judge, and what comes out."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -78,6 +79,8 @@ class Outcome:
     """Records that the fast path showed clean without parsing them."""
     records: Sequence[Any] | None = None
     """With `keep_records`: each parsed record, or None where there was nothing to judge."""
+    skipped: Counter[tuple[str, str]] | None = None
+    """By label and rule, the checks that could not run for fields that the source left out."""
 
 
 @dataclass(slots=True)

@@ -39,6 +39,12 @@ class Metrics:
             ["contract", "model", "field", "rule"],
             registry=registry,
         )
+        self.skipped = Counter(
+            "covenant_checks_skipped",
+            "Checks of committed records that could not run, as a column held Debezium's placeholder.",
+            ["contract", "model", "field", "rule"],
+            registry=registry,
+        )
         self.proved = Counter(
             "covenant_fast_path_records",
             "Committed records that the fast path proved clean without parsing them.",
@@ -146,6 +152,8 @@ class _GateMetrics(PromiseMetrics):
                 metrics.records.labels(contract, tally.model, topic, outcome).inc(count)
         for (label, rule), count in tally.violations.items():
             metrics.violations.labels(contract, tally.model, label, rule).inc(count)
+        for (label, rule), count in tally.skipped.items():
+            metrics.skipped.labels(contract, tally.model, label, rule).inc(count)
         metrics.proved.labels(contract, tally.model, topic).inc(tally.proved)
         batch_seconds = metrics.batch_seconds.labels(contract, topic)
         for _, seconds in tally.batches:

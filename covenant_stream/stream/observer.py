@@ -41,6 +41,8 @@ class Tally:
     violations: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By label and rule."""
     blocking_violations: int = 0
+    skipped: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """As in `Outcome`."""
     batches: list[tuple[int, float]] = field(default_factory=list)
     """The size of each batch, and the seconds that judging it took."""
     origins: list[Origins] = field(default_factory=list)
@@ -67,6 +69,8 @@ class Tally:
         self.tombstones += outcome.tombstones
         self.passed += outcome.count - outcome.tombstones - len(outcome.verdicts)
         self.proved += outcome.proved
+        if outcome.skipped:
+            self.skipped.update(outcome.skipped)
         self.batches.append((outcome.count, seconds))
 
 

@@ -32,7 +32,7 @@ class Totals(Observer):
     """A warned record goes on, so here it counts as passed too."""
 
     def __init__(self) -> None:
-        self.records = self.blocked = self.warned = 0
+        self.records = self.blocked = self.warned = self.checks_skipped = 0
         self._blocking_violations = 0
 
     def contract_live(self, contract: Contract, model: str) -> None:
@@ -42,6 +42,7 @@ class Totals(Observer):
         self.records += tally.records
         self.blocked += tally.blocked
         self.warned += tally.warned
+        self.checks_skipped += tally.skipped.total()
         self._blocking_violations += tally.blocking_violations
 
     @property
@@ -52,9 +53,11 @@ class Totals(Observer):
     def summary(self) -> str:
         contract = self.contract
         partial = f" (partial: {counted(len(contract.unenforced), 'term')} not enforced)"
+        skipped = f", {counted(self.checks_skipped, 'check')} skipped for Debezium placeholders"
         return printable(
             f"covenant gate [{contract.id} v{contract.version}, model {self.model}]: {self.records} records, "
             f"{self.records - self.blocked} passed, {self.blocked} blocked, {self.warned} warned"
+            + (skipped if self.checks_skipped else "")
             + (partial if contract.unenforced else "")
         )
 
@@ -161,6 +164,8 @@ class StatsFile(Totals):
         keys: dict[str, Any] = {}
         if self._promises:
             keys["promises"] = [standing.as_json() for standing in self._promises.standings()]
+        if self.checks_skipped:
+            keys["checks_skipped"] = self.checks_skipped
         if self._breaker:
             keys["breaker"] = self._breaker
         if self._candidate:

@@ -10,6 +10,8 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+NOT_FOUND = 404, {"error_code": 40403, "message": "Schema not found"}
+
 
 class LoopbackServer:
     """Serves `answer(request, body)`, which gives a status, JSON or bytes, and perhaps headers."""
@@ -104,5 +106,5 @@ class Registry(LoopbackServer):
                 number = int(name) if by == "ids" else uuid.UUID(name).int
                 if 0 < number <= len(self.schemas):
                     return 200, self.schemas[number - 1]
-                return 404, {"error_code": 40403, "message": "Schema not found"}
+                return NOT_FOUND
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}

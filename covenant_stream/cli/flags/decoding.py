@@ -19,9 +19,20 @@ decoding_flags = section(
         "--schema-registry-token", metavar="TEXT", help="A bearer token. Prefer the variable, or a file."
     ),
     setting("--schema-registry-token-file", type=FILE, help="Holds the token; read again for each request."),
+    setting(
+        "--schema-registry-header",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="An extra HTTP header, such as target-sr-cluster=lsrc-123. Repeatable.",
+    ),
     setting("--schema-registry-ca", type=FILE, help="The certificates to trust, in place of the system's."),
     setting("--schema-registry-cert", type=FILE, help="A client certificate, for mutual TLS."),
     setting("--schema-registry-key", type=FILE, help="The client certificate's key."),
+    setting(
+        "--trust-schema-not-found",
+        is_flag=True,
+        help="An unknown schema id is a violation even if the registry has not yet given any schema.",
+    ),
     setting("--framed-only", is_flag=True, help="With a registry, a plain JSON value is a violation too."),
     setting(
         "--envelope",
@@ -42,7 +53,7 @@ decoding_flags = section(
         metavar="TEXT",
         default=UNAVAILABLE_VALUE,
         show_default=True,
-        help="The connector's unavailable.value.placeholder.",
+        help="The connector's unavailable.value.placeholder: text, or hex: and its bytes.",
     ),
 )
 

@@ -35,7 +35,7 @@ class Decoders:
             from covenant_stream.stream.decoding.registry_client import RegistryClient
             from covenant_stream.stream.decoding.schema_cache import SchemaCache
 
-            self._schemas = SchemaCache(RegistryClient(options))
+            self._schemas = SchemaCache(RegistryClient(options), options.trust_schema_not_found)
         elif options.framed_only:
             raise CovenantError("--framed-only needs --schema-registry")
         if options.debezium_type and options.envelope != "debezium":
@@ -56,7 +56,12 @@ class Decoders:
         return ChangeDecoder(values, shape.member("after"), options) if changes else values
 
     def patiently(self, attempt: Callable[[], Result]) -> Result:
-        """For a caller with nothing else to do: repeats `attempt` until the registry answers or fails."""
+        """For a caller with nothing else to do: repeats `attempt` until the registry answers or fails.
+
+        Such a caller cannot pause, and makes no dead letters, so it takes the registry's "not found" as true.
+        """
+        if self._schemas:
+            self._schemas.trusted = True
         while True:
             try:
                 return attempt()

@@ -32,6 +32,7 @@ from covenant_stream.stream.decoding.wire import (
 _FREE_VALUES, _VALUES_PER_BYTE = 1024, 16
 _TOO_MANY = "it claims more values than its size allows"
 _ENDS_EARLY = "it ends too early"
+_DECIMAL = "unchecked-decimal"
 _PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
 _TIMES: dict[tuple[str, str], Convert] = {
     ("int", "date"): scalars.date_text,
@@ -59,8 +60,9 @@ def avro_reader(schema: Schema, shape: Shape) -> Reader:
     invalid = (fastavro.schema.SchemaParseException, ValueError, LookupError, TypeError, AttributeError)
     try:
         for _, text in schema.references:
-            fastavro.parse_schema(orjson.loads(text), named, _ignore_default_error=True)
-        root = fastavro.parse_schema(orjson.loads(schema.text), named, _ignore_default_error=True)
+            fastavro.parse_schema(_unchecked_decimals(orjson.loads(text)), named, _ignore_default_error=True)
+        written = _unchecked_decimals(orjson.loads(schema.text))
+        root = fastavro.parse_schema(written, named, _ignore_default_error=True)
     except invalid as error:
         raise UnusableSchemaError(f"it is not a valid Avro schema ({error})") from error
     read = _Generator(named).reader(root, shape)
@@ -78,6 +80,19 @@ def avro_reader(schema: Schema, shape: Shape) -> Reader:
         return value
 
     return read_all
+
+
+def _unchecked_decimals(node: Any) -> Any:
+    """Renames the logical type, as fastavro refuses a scale that is negative or above the precision.
+
+    Databases have such columns, and Confluent's converter writes them as they are.
+    """
+    if type(node) is list:
+        return list(map(_unchecked_decimals, node))
+    if type(node) is not dict:
+        return node
+    renamed = {"logicalType": _DECIMAL} if node.get("logicalType") == "decimal" else {}
+    return {key: _unchecked_decimals(value) for key, value in node.items()} | renamed
 
 
 def _block(data: bytes, at: int, left: list[int]) -> tuple[int, int]:
@@ -154,7 +169,9 @@ class _Generator:
             case "double":
                 return self._floating("<d", scalars.double)
             case "string":
-                return [*_BYTES, "value = data[start:at].decode()"]
+                is_date = node.get("connect.name") == scalars.ISO_DATE and not shape.wants_text
+                wrap = self._bind(scalars.iso_date) if is_date else ""
+                return [*_BYTES, f"value = {wrap}(data[start:at].decode())"]
             case "bytes" | "fixed":
                 return self._binary(node)
             case "enum":
@@ -195,7 +212,7 @@ class _Generator:
             lines = ["start = at", f"at += {size}"]
         else:
             raise UnusableSchemaError("it has a fixed type with no valid size")
-        if logical == "decimal" and type(scale) is int:
+        if logical == _DECIMAL and type(scale) is int:
             return [*lines, f"value = {self._bind(scalars.scaled)}(data[start:at], {scale})"]
         convert = _uuid_text if logical == "uuid" and size == 16 else scalars.base64_text
         return [*lines, f"value = {self._bind(convert)}(data[start:at])"]

@@ -14,9 +14,10 @@ Columns = dict[str, Convert]
 """Each converter leaves alone a value that is not in its encoding, for the contract to judge as it is."""
 
 _SCALE = re.compile("-?[0-9]{1,4}")
+_ISO_STRINGS = (scalars.ISO_DATE, "io.debezium.time.IsoTime", "io.debezium.time.IsoTimestamp")
 _FULL_NAMES = {
     spelling.lower(): name
-    for name in (*scalars.CONNECT_TIMES, scalars.CONNECT_DECIMAL, scalars.VARIABLE_DECIMAL)
+    for name in (*scalars.CONNECT_TIMES, scalars.CONNECT_DECIMAL, scalars.VARIABLE_DECIMAL, *_ISO_STRINGS)
     for spelling in (name, name.rpartition(".")[2])
 }
 
@@ -44,8 +45,8 @@ def configured_columns(settings: Iterable[str], row: Shape) -> Columns:
         ):
             raise CovenantError(
                 f"--debezium-type {quoted(setting)} is not COLUMN=TYPE, where TYPE is Decimal:SCALE, "
-                "VariableScaleDecimal, Date, Time, MicroTime, NanoTime, Timestamp, MicroTimestamp "
-                "or NanoTimestamp"
+                "VariableScaleDecimal, Date, Time, MicroTime, NanoTime, Timestamp, MicroTimestamp, "
+                "NanoTimestamp, IsoDate, IsoTime or IsoTimestamp"
             )
         schema: dict[str, Any] = {"name": name, "parameters": {"scale": scale}}
         shape = row.member(column)
@@ -73,6 +74,8 @@ def _converter(schema: Any, shape: Shape) -> Convert | None:
         return scalars.variable_decimal
     if name == scalars.CONNECT_DECIMAL:
         return _decimal(schema.get("parameters"))
+    if name == scalars.ISO_DATE and not shape.wants_text:
+        return scalars.iso_date
     if (text := scalars.CONNECT_TIMES.get(name)) and not shape.wants_number:
         return lambda value: text(value) if type(value) is int else value
     if item := _converter(schema.get("items"), shape.item()):

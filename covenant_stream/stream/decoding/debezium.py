@@ -1,11 +1,17 @@
 """Finds the row in each Debezium change event, and says what the change means for its unique keys."""
 
+import base64
 import hashlib
+import re
+from array import array
 from typing import Any
 from uuid import UUID
 
-from covenant_stream.contract.wording import as_json
-from covenant_stream.engine.verdict import Batch, Decoded, Decoder
+import orjson
+
+from covenant_stream.contract.wording import as_json, quoted
+from covenant_stream.engine.verdict import Batch, Decoded, Decoder, Headers
+from covenant_stream.errors import CovenantError
 from covenant_stream.stream.decoding.connect_types import (
     Columns,
     configured_columns,
@@ -18,6 +24,8 @@ from covenant_stream.stream.decoding.shape import Shape
 from covenant_stream.stream.decoding.value_decoder import rendered
 
 _CREATE, _READ, _UPDATE, _DELETE, _TRUNCATE, _MESSAGE = "c", "r", "u", "d", "t", "m"
+# A changed primary key is a delete and a create. Each has the other's key, and either may be read first.
+_NEW_KEY, _OLD_KEY = "__debezium.newkey", "__debezium.oldkey"
 _NOT_A_CHANGE = 'not a Debezium change event: it has no "op" of c, r, u, d, t or m'
 _NO_ROW = 'the Debezium change event has no row in "after"'
 
@@ -38,7 +46,8 @@ class ChangeDecoder:
         for index, value in enumerate(events.records):
             if batch.payloads[index] is None or index in unreadable:
                 continue
-            wrapped = type(value) is dict and value.keys() == {"schema", "payload"}
+            headers = batch.headers[index] if batch.headers else None
+            wrapped = _is_wrapped(value)
             schema, event = (value["schema"], value["payload"]) if wrapped else (None, value)
             operation = event.get("op") if type(event) is dict else None
             if operation in (_CREATE, _READ, _UPDATE):
@@ -48,10 +57,10 @@ class ChangeDecoder:
                 if unchanged := self._take_placeholders(row):
                     withheld[index] = unchanged
                 rows[index] = converted(row, self._columns(schema))
-                if operation != _CREATE:
+                if operation != _CREATE or (headers and _OLD_KEY in dict(headers)):
                     replacing.append(index)
             elif operation == _DELETE:
-                rows[index] = converted(event.get("before"), self._columns(schema))
+                rows[index] = converted(_deleted(event.get("before"), headers), self._columns(schema))
                 unjudged.append(index)
                 releasing.append(index)
             elif operation in (_TRUNCATE, _MESSAGE) or (wrapped and event is None):
@@ -72,6 +81,7 @@ class ChangeDecoder:
             name
             for name, value in row.items()
             if (value in texts if type(value) is str else type(value) in (list, dict) and value in containers)
+            and not self._row.forbids(name)
         ]
         for name in unchanged:
             del row[name]
@@ -88,9 +98,37 @@ class ChangeDecoder:
         return self._described[1]
 
 
+def _is_wrapped(value: Any) -> bool:
+    return type(value) is dict and value.keys() == {"schema", "payload"}
+
+
+def _deleted(before: Any, headers: Headers | None) -> Any:
+    """The columns whose values a delete frees. If the row only changed its key, it keeps all the others."""
+    new_key = dict(headers).get(_NEW_KEY) if headers else None
+    if not new_key or type(before) is not dict:
+        return before
+    try:
+        key = orjson.loads(new_key)
+    except orjson.JSONDecodeError:
+        return before
+    key = key["payload"] if _is_wrapped(key) else key
+    if type(key) is not dict:
+        return before
+    return {name: value for name, value in before.items() if name in key} or before
+
+
 def _placeholders(setting: str) -> tuple[frozenset[str], list[Any]]:
     """The placeholder as each type of column carries it: text, bytes, hstore, and arrays."""
-    data = setting.encode(errors="surrogateescape")
-    texts = frozenset({setting, base64_text(data), data.hex(), as_json({setting: setting})})
+    if not setting.startswith("hex:"):
+        data = setting.encode(errors="surrogateescape")
+    elif re.fullmatch("hex:([0-9a-fA-F]{2})+", setting):
+        data = bytes.fromhex(setting.removeprefix("hex:"))
+    else:
+        raise CovenantError(f"--debezium-placeholder {quoted(setting)} needs pairs of hex digits after hex:")
+    text = data.decode(errors="replace")
+    # One for each `binary.handling.mode`.
+    spellings = [text, base64_text(data), base64.urlsafe_b64encode(data).decode(), data.hex()]
     as_uuid = str(UUID(bytes=hashlib.md5(data, usedforsecurity=False).digest(), version=3))
-    return texts, [[setting], [base64_text(data)], [as_uuid], list(data), {setting: setting}]
+    signed_bytes = array("b", data).tolist()
+    containers = [*([each] for each in {*spellings, as_uuid}), signed_bytes, {text: text}]
+    return frozenset({*spellings, as_json({text: text})}), containers

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from google.protobuf.descriptor import FileDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor import Descriptor, FileDescriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
@@ -26,6 +28,10 @@ Files = dict[str, FileDescriptorProto]
 
 
 def file_descriptor(schema: Schema) -> FileDescriptor:
+    # The serialized form needs no compiler, but Karapace's is invalid if it has a map or an optional field.
+    if schema.serialized:
+        with suppress(UnusableSchemaError):
+            return file_descriptor(schema.serialized)
     files: Files = {}
     sources = {}
     for name, text in (*schema.references, (_ROOT, schema.text)):
@@ -43,6 +49,40 @@ def file_descriptor(schema: Schema) -> FileDescriptor:
             imports += built_in.dependency
     if sources:
         files |= _compiled(sources, files)
+    return _root_of(files)
+
+
+def with_open_enums(root: FileDescriptor) -> FileDescriptor:
+    """A copy in which each field of a closed enum, as all of proto2's are, is an integer.
+
+    The parser hides a number that a closed enum does not name, and then no rule would see it.
+    """
+    files: Files = {}
+    unseen = [root]
+    while unseen:
+        file = unseen.pop()
+        if file.name not in files:
+            files[file.name] = FileDescriptorProto.FromString(file.serialized_pb)
+            unseen += file.dependencies
+            if not _BUILT_IN.fullmatch(file.name):
+                _open_enums(files[file.name].message_type, file.message_types_by_name)
+    return _root_of(files)
+
+
+def _open_enums(outlines: Iterable[DescriptorProto], messages: Mapping[str, Descriptor]) -> None:
+    for outline in outlines:
+        message = messages[outline.name]
+        _open_enums(outline.nested_type, message.nested_types_by_name)
+        for field in outline.field:
+            resolved = message.fields_by_name[field.name]
+            if resolved.enum_type and resolved.enum_type.is_closed:
+                field.type = field.TYPE_INT32
+                field.ClearField("type_name")
+                if resolved.has_default_value:
+                    field.default_value = str(resolved.default_value)
+
+
+def _root_of(files: Files) -> FileDescriptor:
     pool = DescriptorPool()
     _add(pool, _ROOT, files, set())
     root: FileDescriptor = pool.FindFileByName(_ROOT)
@@ -85,8 +125,8 @@ def _add(pool: DescriptorPool, name: str, files: Files, added: set[str]) -> None
 
 
 def _compiled(sources: dict[str, str], known: Files) -> Files:
-    """For a registry that ignores `format=serialized`."""
-    import_extra("grpc_tools", "protobuf", "A registry that serves Protobuf schemas only as text")
+    """For a registry that ignores `format=serialized`, or gets it wrong."""
+    import_extra("grpc_tools", "protobuf", "A Protobuf schema that the registry can serve only as text")
     with tempfile.TemporaryDirectory(prefix="covenant-") as folder:
         Path(folder, "known").write_bytes(FileDescriptorSet(file=known.values()).SerializeToString())
         paths = [_write(Path(folder, "sources"), name, text) for name, text in sources.items()]

@@ -18,9 +18,12 @@ class DecodingOptions:
     schema_registry_password_file: Path | None = None
     schema_registry_token: str | None = field(default=None, repr=False)
     schema_registry_token_file: Path | None = None
+    schema_registry_header: Sequence[str] = field(default=(), repr=False)
+    """Each is `NAME=VALUE`."""
     schema_registry_ca: Path | None = None
     schema_registry_cert: Path | None = None
     schema_registry_key: Path | None = None
+    trust_schema_not_found: bool = False
     framed_only: bool = False
     envelope: str = "none"
     debezium_type: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """Reads Protobuf messages as JSON values, with converters built once for each schema."""
 
+import re
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from covenant_stream.engine.natives import Opaque
 from covenant_stream.stream.decoding import scalars
-from covenant_stream.stream.decoding.descriptors import file_descriptor
+from covenant_stream.stream.decoding.descriptors import file_descriptor, with_open_enums
 from covenant_stream.stream.decoding.scalars import NANOS, Convert
 from covenant_stream.stream.decoding.shape import Shape
 from covenant_stream.stream.decoding.wire import MalformedError, Reader, Schema, message_indexes
@@ -20,6 +21,7 @@ _MAX_FIELDS = 2_000_000
 _SECOND = 10**NANOS
 _timestamp_text, _time_text = scalars.timestamp_reader(NANOS), scalars.time_reader(NANOS)
 _WRAPPERS = "google/protobuf/wrappers.proto"
+_MAP_FIELD = re.compile(r"\bmap\s*<")
 
 
 def _same(value: Any) -> Any:
@@ -116,7 +118,11 @@ class ProtobufReaders:
     """The readers of one schema's messages."""
 
     def __init__(self, schema: Schema, shape: Shape) -> None:
-        self._file = file_descriptor(schema)
+        declared = file_descriptor(schema)
+        self._declared_field = declared.pool.FindFieldByName
+        self._file = with_open_enums(declared)
+        # A map's entry is a nested message in a descriptor, but not in text that spells it `map<>`.
+        self._indexes_skip_entries = bool(_MAP_FIELD.search(schema.text))
         self._outline = FileDescriptorProto.FromString(self._file.serialized_pb)
         self._shape = shape
         self._readers: dict[tuple[int, ...], Reader] = {}
@@ -146,12 +152,20 @@ class ProtobufReaders:
         return self._readers[indexes]
 
     def _locate(self, indexes: tuple[int, ...]) -> Any:
+        """Java counts messages as the registry's text has them; other clients always count map entries."""
+        skip = self._indexes_skip_entries
+        if found := self._message_at(indexes, skip) or self._message_at(indexes, not skip):
+            return found
+        raise MalformedError("its message indexes name no message of the schema")
+
+    def _message_at(self, indexes: tuple[int, ...], skip_entries: bool) -> Any:
         outlines, descriptors = self._outline.message_type, self._file.message_types_by_name
         for index in indexes:
-            if not 0 <= index < len(outlines):
-                raise MalformedError("its message indexes name no message of the schema")
-            found = descriptors[outlines[index].name]
-            outlines, descriptors = outlines[index].nested_type, found.nested_types_by_name
+            counted = [each for each in outlines if not (skip_entries and each.options.map_entry)]
+            if not 0 <= index < len(counted) or counted[index].options.map_entry:
+                return None
+            found = descriptors[counted[index].name]
+            outlines, descriptors = counted[index].nested_type, found.nested_types_by_name
         return found
 
     def _reader(self, descriptor: Any) -> Reader:
@@ -193,7 +207,7 @@ class ProtobufReaders:
             for field in () if members else descriptor.fields:
                 name = _name(field, shape)
                 members[field] = _Member(name, self._field(field, shape.member(name)))
-                unset.update(_when_unset(field, members[field], shape))
+                unset.update(_when_unset(self._declared_field(field.full_name), members[field], shape))
             self._fields_read += len(unset)
             if self._fields_read > _MAX_FIELDS:
                 raise MalformedError(f"it has more than {_MAX_FIELDS} fields")
@@ -217,8 +231,9 @@ class ProtobufReaders:
     def _single(self, field: Any, shape: Shape) -> Convert:
         if field.message_type:
             return self._message(field.message_type, shape)
-        if field.enum_type and not shape.wants_number:
-            names = {value.number: value.name for value in reversed(field.enum_type.values)}
+        enum = self._declared_field(field.full_name).enum_type
+        if enum and not shape.wants_number:
+            names = {value.number: value.name for value in reversed(enum.values)}
             return lambda number: names.get(number, number)
         return _SCALARS.get(field.type, _same)
 

@@ -2,10 +2,12 @@
 
 import base64
 import http.client
+import re
 import ssl
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote, unquote, urlsplit
@@ -24,11 +26,15 @@ _MAX_REPLY_BYTES = 16 << 20
 _MAX_REFERENCES = 500
 # A proxy or a wrong path gives 404 too; only this code is the registry's own word.
 _SCHEMA_NOT_FOUND = 40403
+_CANNOT_SERIALIZE = (400, 422, 500, 501)
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([ -~]+)", re.ASCII)
 _ADVICE = {
     401: "it refuses our credentials",
     403: "our credentials may not read this schema",
     404: "not the registry's own \"schema not found\", so check the URL and the schema's references",
 }
+
+_Reply = dict[str, Any]
 
 
 class _Server(NamedTuple):
@@ -84,6 +90,9 @@ class RegistryClient:
             raise CovenantError("give the schema registry a user or a token, not both")
         if self._password.given and not has_user:
             raise CovenantError("a schema registry password needs --schema-registry-user")
+        self._extra_headers = _extra_headers(options.schema_registry_header)
+        if "Authorization" in self._extra_headers and (has_user or self._token.given):
+            raise CovenantError("give the schema registry an Authorization header or credentials, not both")
         tls = urllib.request.HTTPSHandler(context=_tls_context(options))
         self._opener = urllib.request.build_opener(_NoRedirects, tls)
 
@@ -92,13 +101,20 @@ class RegistryClient:
         return f"the schema registry at {self._servers[0].url}"
 
     def schema(self, identifier: int | UUID) -> Schema | None:
-        """None only if the registry says that there is no such schema. Else raises `UnavailableError`."""
-        for _ in self._servers[1:]:
+        """None only if every URL says that there is no such schema. Else raises `UnavailableError`."""
+        failures = []
+        for _ in range(len(self._servers)):
             try:
-                return self._schema(identifier)
-            except UnavailableError:
-                self._servers = [*self._servers[1:], self._servers[0]]
-        return self._schema(identifier)
+                if schema := self._schema(identifier):
+                    return schema
+            except UnavailableError as failure:
+                failures.append(failure)
+            self._servers = [*self._servers[1:], self._servers[0]]
+        if len(failures) == len(self._servers):
+            raise failures[-1]
+        if failures:
+            raise UnavailableError(f"{failures[-1]}; another URL has no schema {identifier}, but may lag")
+        return None
 
     def _schema(self, identifier: int | UUID) -> Schema | None:
         path = f"/schemas/{'guids' if isinstance(identifier, UUID) else 'ids'}/{identifier}"
@@ -106,33 +122,44 @@ class RegistryClient:
         if status == 404 and reply.get("error_code") == _SCHEMA_NOT_FOUND:
             return None
         self._require_schema(path, status, reply)
-        kind, query = str(reply.get("schemaType") or "AVRO"), ""
-        if kind == "PROTOBUF":
-            query = "format=serialized"
-            status, serialized = self._get(f"{path}?{query}")
-            reply = self._require_schema(path, status, serialized)
-        references: dict[str, str] = {}
+        kind = str(reply.get("schemaType") or "AVRO")
+        schema = self._with_references(kind, reply, self._reply)
+        if kind != "PROTOBUF":
+            return schema
+        serialized = self._with_references(kind, self._serialized_reply(path), self._serialized_reply)
+        return schema._replace(serialized=None if serialized == schema else serialized)
+
+    def _with_references(self, kind: str, root: _Reply, fetch: Callable[[str], _Reply]) -> Schema:
+        found: dict[str, str] = {}
+        seen: set[str] = set()
+
+        def collect(reply: _Reply) -> None:
+            for reference in reply.get("references") or ():
+                subject, version = (quote(str(reference.get(key)), safe="") for key in ("subject", "version"))
+                path = f"/subjects/{subject}/versions/{version}"
+                # One Avro subject can be referred to by several names; a Protobuf name is a file of its own.
+                if (key := str(reference.get("name")) if kind == "PROTOBUF" else path) in seen:
+                    continue
+                seen.add(key)
+                if len(seen) > _MAX_REFERENCES:
+                    self._fail(f"has a schema with more than {_MAX_REFERENCES} references")
+                referred = fetch(f"{path}?deleted=true")
+                collect(referred)
+                found[key] = referred["schema"]
+
         # JSON is judged by the contract alone, so its schema's parts are not needed.
         if kind != "JSON":
-            self._collect(reply, query, references, set())
-        return Schema(kind, reply["schema"], tuple(references.items()))
+            collect(root)
+        return Schema(kind, root["schema"], tuple(found.items()))
 
-    def _collect(self, reply: dict[str, Any], query: str, found: dict[str, str], seen: set[str]) -> None:
-        for reference in reply.get("references") or ():
-            name = str(reference.get("name"))
-            subject, version = (quote(str(reference.get(key)), safe="") for key in ("subject", "version"))
-            path = f"/subjects/{subject}/versions/{version}"
-            # One Avro subject can be referred to by several names; a Protobuf name is a file of its own.
-            if (key := name if query else path) in seen:
-                continue
-            seen.add(key)
-            if len(seen) > _MAX_REFERENCES:
-                self._fail(f"has a schema with more than {_MAX_REFERENCES} references")
-            referred = self._require_schema(path, *self._get(f"{path}?deleted=true&{query}".rstrip("&")))
-            self._collect(referred, query, found, seen)
-            found[name if query else path] = referred["schema"]
+    def _reply(self, path: str) -> _Reply:
+        return self._require_schema(path, *self._get(path))
 
-    def _require_schema(self, path: str, status: int, reply: dict[str, Any]) -> dict[str, Any]:
+    def _serialized_reply(self, path: str) -> _Reply:
+        status, reply = self._get(f"{path}{'&' if '?' in path else '?'}format=serialized")
+        return self._reply(path) if status in _CANNOT_SERIALIZE else self._require_schema(path, status, reply)
+
+    def _require_schema(self, path: str, status: int, reply: _Reply) -> _Reply:
         if status != 200:
             advice = "redirects are not followed" if 300 <= status < 400 else _ADVICE.get(status)
             self._fail(f"answered {status} for {path}" + (f": {advice}" if advice else ""))
@@ -142,7 +169,7 @@ class RegistryClient:
             self._fail(f"gave no schema for {path}: check that the URL is a registry's")
         return reply
 
-    def _get(self, path: str) -> tuple[int, dict[str, Any]]:
+    def _get(self, path: str) -> tuple[int, _Reply]:
         """Nothing of a reply goes into a message, since a proxy's error page may echo our credentials."""
         server = self._servers[0]
         request = urllib.request.Request(server.url + path, headers=self._headers(server))
@@ -175,6 +202,7 @@ class RegistryClient:
         headers = {
             "Accept": "application/vnd.schemaregistry.v1+json, application/json",
             "User-Agent": f"covenant-stream/{__version__}",
+            **self._extra_headers,
         }
         if self._token.given:
             token = self._token.read().strip().decode("latin-1")
@@ -206,6 +234,18 @@ def _server(url: str) -> _Server:
         )
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     return _Server(shown, parts.username and unquote(parts.username), unquote(parts.password or ""))
+
+
+def _extra_headers(settings: Iterable[str]) -> dict[str, str]:
+    headers = {}
+    for number, setting in enumerate(settings, 1):
+        if not (header := _HEADER.fullmatch(setting)):
+            raise CovenantError(
+                f"--schema-registry-header number {number} is not NAME=VALUE on one line of ASCII text "
+                "(it is not shown, as it may hold a secret)"
+            )
+        headers[header[1].title()] = header[2]
+    return headers
 
 
 def _tls_context(options: DecodingOptions) -> ssl.SSLContext:

@@ -98,6 +98,12 @@ CONNECT_TIMES: dict[str, Convert] = {
 """By the name that a Kafka Connect schema gives the integer."""
 CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+ISO_DATE = "io.debezium.time.IsoDate"
+
+
+def iso_date(value: Any) -> Any:
+    """Debezium's `isostring` mode ends a date in a zone, which is always UTC."""
+    return value.removesuffix("Z") if type(value) is str else value
 
 
 def variable_decimal(parts: Any) -> Any:

@@ -39,6 +39,11 @@ class Shape:
         return self.field is not None and self.field.type in ("integer", "float", "decimal")
 
     @property
+    def wants_text(self) -> bool:
+        """Likewise, a contract that calls a date a string means the text that is written."""
+        return self.field is not None and self.field.type == "string"
+
+    @property
     def constrains_members(self) -> bool:
         return not self.sql_nulls and self._variant("object", "map") is not None
 
@@ -51,6 +56,9 @@ class Shape:
     def item(self) -> Shape:
         outer = self._variant("array")
         return self._at(outer.items if outer else None)
+
+    def forbids(self, name: str) -> bool:
+        return self.field is not None and self.field.strict and self.member(name).field is None
 
     def unset_is_null(self, name: str) -> bool:
         """Avro cannot say "absent" and Protobuf cannot say "null", so the contract tells which is meant."""

@@ -63,9 +63,10 @@ class ValueDecoder:
             if len(cache) > MAX_SCHEMAS:
                 cache.clear()
         self._schemas.begin()
-        decoded = self._decode(batch)
-        self._schemas.finish()
-        return decoded
+        while True:
+            decoded = self._decode(batch)
+            if self._schemas.finish():
+                return decoded
 
     def _decode(self, batch: Batch) -> Decoded:
         payloads, by_prefix = batch.payloads, self._by_prefix

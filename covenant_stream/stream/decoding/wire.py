@@ -29,6 +29,8 @@ class Schema(NamedTuple):
     text: str
     references: tuple[tuple[str, str], ...] = ()
     """The name and text of all that it refers to, however indirectly, each after what it needs."""
+    serialized: "Schema | None" = None
+    """The same Protobuf schema as the registry gives it for `format=serialized`."""
 
 
 def rest_of_varint(data: bytes, at: int, first: int) -> tuple[int, int]:

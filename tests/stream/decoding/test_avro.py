@@ -111,6 +111,25 @@ def test_logical_types(schema, raw, expected):
 
 
 @pytest.mark.parametrize(
+    ("details", "expected"),
+    [
+        ({"precision": 4, "scale": -2}, 199900),
+        ({"precision": 4, "scale": 6}, Decimal("0.001999")),
+        ({"precision": -1, "scale": 2}, Decimal("19.99")),
+        ({"type": "fixed", "name": "F", "size": 2, "precision": 38, "scale": 2}, Decimal("19.99")),
+        ({"precision": 4, "scale": "2"}, "B88="),
+    ],
+)
+def test_a_decimal_that_avro_calls_invalid_is_still_read(registry, details, expected):
+    registry.add(avro_record("Part", n=logical("bytes", "decimal") | details), subject="part")
+    schema = avro_record("R", part="Part", n=["null", logical("bytes", "decimal") | details | {"name": "G"}])
+    prefix = registry.add(schema, references=[{"name": "Part", "subject": "part", "version": 1}])
+    number = b"\x07\xcf" if "size" in details else b"\4\x07\xcf"
+    value = Reading(schema_registry=registry.url).value(prefix + number + b"\2" + number)
+    assert value == {"part": {"n": expected}, "n": expected}
+
+
+@pytest.mark.parametrize(
     ("schema", "raw"),
     [
         (logical("int", "date"), 2**31 - 1),

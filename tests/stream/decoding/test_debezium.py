@@ -7,6 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covenant_stream.errors import CovenantError
+from covenant_stream.stream.gate import Gate
+from covenant_stream.stream.metrics import Metrics
+from covenant_stream.stream.options import GateOptions
 from tests.support.cli import covenant
 from tests.support.registry_records import Reading, Writers, avro_record, contract_of
 
@@ -69,6 +72,87 @@ def test_only_a_second_insert_is_a_duplicate(together):
     assert found == list(expected)
 
 
+@pytest.mark.parametrize("delete_first", [True, False])
+@pytest.mark.parametrize("full_before", [True, False])
+@pytest.mark.parametrize("new_key", [{"id": 2}, {"schema": {}, "payload": {"id": 2}}])
+def test_a_changed_primary_key_keeps_the_rows_other_keys(delete_first, full_before, new_key):
+    old = {"id": 1, "email": "a@example.com"}
+    delete = {
+        "value": event("d", before=old if full_before else {"id": 1}),
+        "headers": [("__debezium.newkey", json.dumps(new_key).encode())],
+    }
+    create = {"value": event("c", old | {"id": 2}), "headers": [("__debezium.oldkey", b'{"id":1}')]}
+    reading = changes(KEYED)
+    assert (
+        reading.broken(event("c", old), *([delete, create] if delete_first else [create, delete])) == [[]] * 3
+    )
+    later = [event("c", row) for row in (old | {"id": 3}, {"id": 2}, {"id": 1})]
+    assert reading.broken(*later) == [["email:unique"], ["id:unique"], []]
+
+
+@pytest.mark.parametrize("new_key", [None, b"Struct{id=2}", b"2", b'{"other": 2}', b"\xff"])
+def test_a_key_header_that_cannot_be_read_leaves_a_plain_delete(new_key):
+    delete = {"value": event("d", before={"id": 1}), "headers": [("__debezium.newkey", new_key)]}
+    assert changes(KEYED).broken(event("c", {"id": 1}), delete, event("c", {"id": 1})) == [[]] * 3
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    ["_\0\ufffd", "XwD/", "XwD_", "5f00ff", ["XwD/"], [95, 0, -1], [95.0, 0.0, -1.0]],
+    ids=range(7),
+)
+def test_a_placeholder_given_in_hex(placeholder):
+    reading = changes(debezium_placeholder="hex:5F00ff")
+    assert reading.value(event("u", {"body": placeholder, "other": "hex:5F00ff"})) == {"other": "hex:5F00ff"}
+
+
+@pytest.mark.parametrize("setting", ["hex:", "hex:5", "hex:zz"])
+def test_bad_hex_is_refused(setting):
+    with pytest.raises(CovenantError, match="pairs of hex digits"):
+        changes(debezium_placeholder=setting)
+
+
+def test_a_placeholder_hides_neither_an_undeclared_column_nor_a_check_of_another():
+    contract = contract_of(
+        "body: {type: string}, n: {type: integer}",
+        """strict: true, checks: [
+            {name: short, expr: "size(this['body']) < 3"}, {name: small, expr: "this['n'] < 3"}]""",
+    )
+    rows = [{"n": 1}, {"n": 5}, {"n": 1, "extra": UNAVAILABLE}]
+    found = changes(contract).broken(*(event("u", row | {"body": UNAVAILABLE}) for row in rows))
+    assert found == [[], ["small:check"], ["extra:unexpected_field"]]
+
+
+SKIPPING = contract_of(
+    "body: {type: string, unique: true}, n: {type: integer}",
+    "checks: [{name: short, expr: 'size(this.body) < 3'}, {name: small, expr: 'this.n < 3'}]",
+)
+UNCHANGED = event("u", {"body": UNAVAILABLE, "n": 1, "undeclared": UNAVAILABLE})
+
+
+def test_skipped_checks_are_in_the_metrics_once_committed(tmp_path):
+    (contract := tmp_path / "contract.yaml").write_text(SKIPPING)
+    metrics = Metrics()
+    gate = Gate(GateOptions(contract=contract, envelope="debezium"), [metrics.observer()])
+    for end in (gate.abort, gate.commit):
+        gate.judge(Reading().batch([UNCHANGED, UNCHANGED, event("u", {"body": "a", "n": 1})]))
+        end()
+    (family,) = metrics.skipped.collect()
+    assert {(each.labels["field"], each.labels["rule"]): each.value for each in family.samples} == {
+        ("body", "value"): 2,
+        ("body", "unique"): 2,
+        ("short", "check"): 2,
+    }
+
+
+def test_skipped_checks_are_in_the_summary_and_the_stats_file(tmp_path):
+    (contract := tmp_path / "contract.yaml").write_text(SKIPPING)
+    flags = ["--envelope", "debezium", "--stats", tmp_path / "stats"]
+    done = covenant("gate", "-c", contract, *flags, stdin=UNCHANGED + b"\n")
+    assert "1 passed, 0 blocked, 0 warned, 3 checks skipped for Debezium placeholders" in done.err
+    assert json.loads((tmp_path / "stats").read_text())["checks_skipped"] == 3
+
+
 @pytest.mark.parametrize(
     "placeholder",
     [UNAVAILABLE, base64.b64encode(UNAVAILABLE.encode()).decode(), [UNAVAILABLE], list(UNAVAILABLE.encode())],
@@ -93,6 +177,8 @@ def test_an_unchanged_large_column_is_not_judged(placeholder):
         ("io.debezium.time.Date", 17702, "2018-06-20"),
         ("io.debezium.time.Date", None, None),
         ("io.debezium.time.Date", True, True),
+        ("io.debezium.time.IsoDate", "2017-09-15Z", "2017-09-15"),
+        ("io.debezium.time.IsoDate", None, None),
         ("io.debezium.time.Time", 54796945, "15:13:16.945"),
         ("io.debezium.time.MicroTime", 54796945104, "15:13:16.945104"),
         ("io.debezium.time.NanoTime", 54796945104001, "15:13:16.945104001"),
@@ -121,6 +207,27 @@ def test_encodings_are_never_guessed_and_the_schema_outranks_the_settings():
     ]
     found = changes(contract, debezium_type=["price=Decimal:0"]).broken(*events)
     assert found == [[], ["price:max"], ["price:type_mismatch"], ["price:type_mismatch"]]
+
+
+def test_isostring_columns_fit_their_types_in_json_and_avro(registry):
+    row = {"day": "2017-09-15Z", "text": "2017-09-15Z", "time": "04:05:11.789Z", "at": "2019-07-09T02:28:57Z"}
+    kinds = {"day": "IsoDate", "text": "IsoDate", "time": "IsoTime", "at": "IsoTimestamp"}
+    names = {column: f"io.debezium.time.{kind}" for column, kind in kinds.items()}
+    contract = contract_of(
+        "day: {type: date, min: '2017-09-15'}, text: {type: string, pattern: Z$}, "
+        "time: {type: time}, at: {type: timestamp}"
+    )
+    columns = {column: {"type": "string", "connect.name": name} for column, name in names.items()}
+    envelope = avro_record("Envelope", after=avro_record("Value", **columns), op="string")
+    reading = changes(
+        contract, schema_registry=registry.url, debezium_type=[f"{c}={k}" for c, k in kinds.items()]
+    )
+    assert reading.broken(event("c", row), event("c", row | {"day": "2017-09-14Z"})) == [[], ["day:min"]]
+    described = [
+        event("c", row, **{column: {"name": name} for column, name in names.items()}),
+        Writers(registry.url).avro(envelope, {"op": "c", "after": row}),
+    ]
+    assert changes(contract, schema_registry=registry.url).broken(*described) == [[], []]
 
 
 def test_a_delete_releases_an_encoded_key():

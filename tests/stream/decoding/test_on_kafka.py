@@ -6,6 +6,7 @@ import pytest
 from covenant_stream.contract.loading import parse_contract
 from tests.support.cli import covenant
 from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Reading, Writers, avro_record, contract_of
+from tests.support.registry_server import NOT_FOUND
 from tests.support.tools import wait_for
 
 
@@ -60,6 +61,69 @@ def test_a_refusing_registry_pauses_the_route(kafka, registry, start_worker, con
     forwarded = [{"value": each.value(), "headers": each.headers()} for each in kafka.read(topics.valid)]
     assert (forwarded, kafka.values(topics.dead)) == (records, [])
     assert "s3cr3t" not in worker.log
+
+
+@pytest.mark.parametrize("given_by", ["flag", "variable", "config"])
+def test_registry_headers_reach_the_registry_and_no_log(
+    kafka, registry, start_worker, contract, tmp_path, given_by
+):
+    topics, record = kafka.route(), Writers(registry.url).sale("avro", GOOD)
+    kafka.produce(topics.raw, [record])
+    headers, seen = ["target-sr-cluster=lsrc-1", "Confluent-Identity-Pool-Id=s3cr3t"], set()
+    registry.fault = lambda request: seen.add(
+        (request.headers["target-sr-cluster"], request.headers["Confluent-Identity-Pool-Id"])
+    )
+    (tmp_path / "worker.yaml").write_text(json.dumps({"schema_registry_header": headers}))
+    flags = {
+        "flag": [f"--schema-registry-header={each}" for each in headers],
+        "config": ["--config", tmp_path / "worker.yaml"],
+    }.get(given_by, [])
+    variables = {} if flags else {"COVENANT_SCHEMA_REGISTRY_HEADER": " ".join(headers)}
+    flags += ["-c", contract, "--schema-registry", registry.url, "--exit-at-end"]
+    worker = start_worker(*topics.flags, *flags, env=variables)
+    worker.wait()
+    assert (kafka.values(topics.valid), seen) == ([record["value"]], {("lsrc-1", "s3cr3t")})
+    assert "s3cr3t" not in worker.log
+
+
+def test_a_registry_that_denies_every_id_pauses_the_route(kafka, registry, start_worker, contract):
+    topics, record = kafka.route(), Writers(registry.url).sale("avro", GOOD)
+    kafka.produce(topics.raw, [record] * 100)
+    registry.fault = lambda _: NOT_FOUND
+    worker = start_worker(*topics.flags, "-c", contract, "--schema-registry", registry.url)
+    worker.wait_until(lambda: "no other schema yet" in worker.get("/readyz")[1], "the reason in /readyz")
+    worker.wait_logged("--trust-schema-not-found")
+    registry.fault = None
+    worker.wait_records(100)
+    assert worker.stop() == 0
+    assert (kafka.values(topics.valid), kafka.values(topics.dead)) == ([record["value"]] * 100, [])
+
+
+def test_changed_primary_keys_across_partitions(kafka, start_worker, tmp_path):
+    topics = kafka.route(partitions=2)
+    (tmp_path / "rows.yaml").write_text(
+        contract_of("id: {type: integer, unique: true}, email: {type: string, unique: true}")
+    )
+
+    def change(op, key, person, partition, header=None, other=None):
+        value = {"op": op, "before" if op == "d" else "after": {"id": key, "email": f"{person}@example.com"}}
+        headers = [(f"__debezium.{header}", json.dumps({"id": other}).encode())] if header else []
+        return {"value": json.dumps(value).encode(), "partition": partition, "headers": headers}
+
+    # Each step is committed before the next, so the creates are read before their deletes.
+    steps = [
+        [change("c", n, n, 0) for n in range(100)],
+        [change("c", 100 + n, n, 1, "oldkey", n) for n in range(100)],
+        [*(change("d", n, n, 0, "newkey", 100 + n) for n in range(100)), change("c", 999, 7, 0)],
+    ]
+    worker = start_worker(*topics.flags, "-c", tmp_path / "rows.yaml", "--envelope", "debezium")
+    sent = 0
+    for step in steps:
+        kafka.produce(topics.raw, step)
+        worker.wait_records(sent := sent + len(step))
+    assert worker.stop() == 0
+    assert [json.loads(each)["record"]["id"] for each in kafka.values(topics.dead)] == [999]
+    assert len(kafka.values(topics.valid)) == 300
 
 
 def test_change_events_on_a_configured_route(kafka, registry, start_worker, tmp_path):

@@ -1,7 +1,8 @@
+import base64
 from decimal import Decimal
 
 import pytest
-from google.protobuf import json_format
+from google.protobuf import descriptor_pb2, json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -92,6 +93,108 @@ def test_proto2_defaults_and_bad_text(registry):
     )
     prefix = registry.add(source, "PROTOBUF") + b"\0"
     assert reading.broken(prefix, prefix + b"\x08\1\x12\1\xff") == [["a:max"], ["b:type_mismatch"]]
+
+
+CLOSED = """
+    enum State { NEW = 1; PAID = 2; }
+    enum Size { SMALL = 0; }
+    message Row {
+      optional State state = 1; repeated State past = 2; map<int32, Size> sizes = 3;
+      oneof choice { State picked = 4; } optional State usual = 5 [default = PAID]; optional Part part = 6;
+      message Part { optional State state = 1; }
+    }"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f'syntax = "proto2"; {CLOSED}',
+        f'edition = "2023"; option features.enum_type = CLOSED; {CLOSED.replace("optional", "")}',
+    ],
+    ids=["proto2", "editions"],
+)
+def test_a_number_that_a_closed_enum_does_not_name_is_seen(registry, source):
+    prefix = registry.add(source, "PROTOBUF") + b"\0"
+    named = prefix + b"\x08\2\x10\1"
+    unnamed = prefix + b"\x08\x09\x10\2\x12\2\x09\1\x1a\4\x08\1\x10\x09\x20\x09\x32\2\x08\x09"
+    assert Reading(schema_registry=registry.url).decode(named, unnamed).records == [
+        {"state": "PAID", "past": ["NEW"], "sizes": {}, "usual": "PAID"},
+        {
+            "state": 9,
+            "past": ["PAID", 9, "NEW"],
+            "sizes": {"1": 9},
+            "picked": 9,
+            "usual": "PAID",
+            "part": {"state": 9},
+        },
+    ]
+    state = "{type: string, allowed: [NEW, PAID]}"
+    reading = Reading(
+        contract_of(f"state: {state}, past: {{type: array, items: {state}}}"), schema_registry=registry.url
+    )
+    assert reading.broken(named, unnamed) == [[], ["state:type_mismatch", "past[1]:type_mismatch"]]
+
+
+def test_a_closed_enum_in_a_reference_is_seen_too(registry):
+    part = 'syntax = "proto2"; enum E { A = 0; } message Part { optional E e = 1; }'
+    registry.add(part, "PROTOBUF", "part")
+    source = 'syntax = "proto3"; import "part.proto"; message Row { Part part = 1; }'
+    prefix = registry.add(
+        source, "PROTOBUF", references=[{"name": "part.proto", "subject": "part", "version": 1}]
+    )
+    assert Reading(schema_registry=registry.url).value(prefix + b"\0\n\2\x08\7") == {"part": {"e": 7}}
+
+
+AFTER_A_MAP = """syntax = "proto3";
+    message Row {
+      map<string, int32> sizes = 1; optional int32 n = 2;
+      message First { int32 first = 1; }
+      message Second { int32 second = 1; }
+    }"""
+
+
+def outline(source):
+    file = message_class({"row.proto": source}, "Row").DESCRIPTOR.file
+    return descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+
+
+def serialized(file):
+    return base64.b64encode(file.SerializeToString()).decode()
+
+
+def serving(answer):
+    return lambda request: "format=serialized" in request.path and answer
+
+
+@pytest.mark.parametrize("with_descriptor", [False, True])
+def test_indexes_do_not_count_a_map_that_the_text_spells_as_one(registry, with_descriptor):
+    prefix = registry.add(AFTER_A_MAP, "PROTOBUF")
+    if with_descriptor:
+        registry.fault = serving((200, {"schema": serialized(outline(AFTER_A_MAP))}))
+    payloads = [prefix + bytes([4, 0, 2 * index]) + b"\x08\5" for index in range(4)]
+    decoded = Reading(schema_registry=registry.url).decode(*payloads)
+    # The third can only be from a client that counts the map's entry.
+    assert decoded.records[:3] == [{"first": 5}, {"second": 5}, {"second": 5}]
+    assert "name no message" in decoded.unreadable[3]
+
+
+def test_indexes_count_a_map_entry_that_was_registered_as_a_message(registry):
+    assert read(registry, message_class({"row.proto": AFTER_A_MAP}, "Row.First")(first=5)) == {"first": 5}
+
+
+@pytest.mark.parametrize("flaw", ["map", "optional", "refusal"])
+def test_the_text_is_used_if_the_serialized_form_is_of_no_use(registry, flaw):
+    file = outline(AFTER_A_MAP)
+    message = file.message_type[0]
+    if flaw == "map":
+        del message.nested_type[0]
+        message.field[0].type_name = "map<string, int32>"
+    else:
+        del message.oneof_decl[0]
+        message.field[1].ClearField("oneof_index")
+    registry.fault = serving((500, {}) if flaw == "refusal" else (200, {"schema": serialized(file)}))
+    payload = registry.add(AFTER_A_MAP, "PROTOBUF") + b"\0\n\5\n\1s\x10\3"
+    assert Reading(schema_registry=registry.url).value(payload) == {"sizes": {"s": 3}}
 
 
 def test_a_schema_served_as_text_is_compiled_with_its_references(registry):

@@ -2,7 +2,6 @@ import base64
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
@@ -17,10 +16,6 @@ from tests.support.tools import free_port, wait_for
 
 SECRET = "s3cr3t/p@ss"
 BASIC = "Basic " + base64.b64encode(f"gate:{SECRET}".encode()).decode()
-
-
-def unknown(number):
-    return b"\0" + number.to_bytes(4) + b"\2"
 
 
 def failure(payload=b"\0\0\0\0\1\2", **options):
@@ -53,26 +48,6 @@ def test_a_schema_is_fetched_once_even_across_a_reload(registry, tmp_path):
     assert gate.refresh(force=True)
     assert len(gate.judge(batch).verdicts) == 3
     assert registry.asked == ["/schemas/ids/1"]
-
-
-def test_an_unknown_id_is_a_verdict_until_it_is_registered(registry, monkeypatch):
-    reading = Reading(schema_registry=registry.url)
-    monkeypatch.setattr(schema_cache, "UNKNOWN_SECONDS", 3600)
-    for _ in range(3):
-        assert reading.decode(*[unknown(1)] * 100).unreadable[99] == "the schema registry has no schema 1"
-    assert len(registry.asked) == 1
-    registry.add("int")
-    monkeypatch.setattr(schema_cache, "UNKNOWN_SECONDS", 0)
-    assert reading.value(unknown(1)) == 1
-
-
-def test_a_flood_of_unknown_ids_is_paced_and_still_ends(registry, monkeypatch):
-    for name, value in {"UNKNOWN_SECONDS": 0, "PATIENCE_SECONDS": 0.1, "MISS_BURST": 10}.items():
-        monkeypatch.setattr(schema_cache, name, value)
-    started = time.monotonic()
-    decoded = Reading(schema_registry=registry.url).decode(*map(unknown, range(1, 51)))
-    assert len(decoded.unreadable) == len(registry.asked) == 50
-    assert len(registry.asked) <= 11 + (time.monotonic() - started) * schema_cache.MISSES_PER_SECOND
 
 
 @pytest.mark.parametrize(
@@ -167,6 +142,21 @@ def test_a_rotated_token_needs_no_restart(registry, tmp_path):
     assert "one line" in failure(schema_registry=registry.url, schema_registry_token="s3cr3t\nHost: x")
 
 
+def test_extra_headers_go_with_every_request(registry):
+    registry.add(avro_record("Part", n="int"), subject="part")
+    payload = registry.add("Part", references=[{"name": "Part", "subject": "part", "version": 1}]) + b"\2"
+    wanted = {"target-sr-cluster": "lsrc-1", "Confluent-Identity-Pool-Id": "s3cr3t=, x"}
+    registry.authorization = "Bearer token"
+    registry.fault = lambda request: (
+        any(request.headers[name] != value for name, value in wanted.items()) and (401, dict(request.headers))
+    )
+    options = {"schema_registry": registry.url, "schema_registry_token": "token"}
+    headers = [f"{name}={value}" for name, value in wanted.items()]
+    assert Reading(**options, schema_registry_header=headers).value(payload) == {"n": 1}
+    assert "401" in failure(**options, schema_registry_header=headers[1:])
+    assert "s3cr3t" not in repr(DecodingOptions(schema_registry_header=headers))
+
+
 def test_mutual_tls(tmp_path):
     authority = Authority(tmp_path)
     client, locked = authority.issue("client"), authority.issue("locked", passphrase=SECRET)
@@ -192,6 +182,11 @@ def test_mutual_tls(tmp_path):
         ({"schema_registry_password": SECRET}, "needs --schema-registry-user"),
         ({"schema_registry_user": "gate", "schema_registry_token": SECRET}, "not both"),
         ({"schema_registry_token": SECRET, "schema_registry_token_file": "x"}, "not both"),
+        ({"schema_registry_header": ["a=b", "Key: s3cr3t="]}, "number 2 is not NAME=VALUE"),
+        ({"schema_registry_header": ["s3cr3t"]}, "not NAME=VALUE"),
+        ({"schema_registry_header": ["a=s3cr3t\nb: c"]}, "not NAME=VALUE"),
+        ({"schema_registry_header": ["a=s3cr3t€"]}, "not NAME=VALUE"),
+        ({"schema_registry_header": ["authorization=s3cr3t"], "schema_registry_token": "t"}, "not both"),
         ({"schema_registry_ca": "absent.pem"}, "absent.pem"),
         ({"schema_registry_key": "key.pem"}, "needs --schema-registry-cert"),
         ({"schema_registry": None, "framed_only": True}, "needs --schema-registry"),
