@@ -32,7 +32,7 @@ from covenant_stream.stream.decoding.wire import (
 _FREE_VALUES, _VALUES_PER_BYTE = 1024, 16
 _TOO_MANY = "it claims more values than its size allows"
 _ENDS_EARLY = "it ends too early"
-_DECIMAL = "unchecked-decimal"
+_DECIMAL, _SYMBOLS = "unchecked-decimal", "unchecked-symbols"
 _PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
 _TIMES: dict[tuple[str, str], Convert] = {
     ("int", "date"): scalars.date_text,
@@ -60,9 +60,8 @@ def avro_reader(schema: Schema, shape: Shape) -> Reader:
     invalid = (fastavro.schema.SchemaParseException, ValueError, LookupError, TypeError, AttributeError)
     try:
         for _, text in schema.references:
-            fastavro.parse_schema(_unchecked_decimals(orjson.loads(text)), named, _ignore_default_error=True)
-        written = _unchecked_decimals(orjson.loads(schema.text))
-        root = fastavro.parse_schema(written, named, _ignore_default_error=True)
+            fastavro.parse_schema(_tolerated(orjson.loads(text)), named, _ignore_default_error=True)
+        root = fastavro.parse_schema(_tolerated(orjson.loads(schema.text)), named, _ignore_default_error=True)
     except invalid as error:
         raise UnusableSchemaError(f"it is not a valid Avro schema ({error})") from error
     read = _Generator(named).reader(root, shape)
@@ -82,17 +81,30 @@ def avro_reader(schema: Schema, shape: Shape) -> Reader:
     return read_all
 
 
-def _unchecked_decimals(node: Any) -> Any:
-    """Renames the logical type, as fastavro refuses a scale that is negative or above the precision.
-
-    Databases have such columns, and Confluent's converter writes them as they are.
-    """
+def _tolerated(node: Any) -> Any:
+    """Respells what producers write and fastavro refuses, though it changes no byte of a value."""
     if type(node) is list:
-        return list(map(_unchecked_decimals, node))
+        return list(map(_tolerated, node))
     if type(node) is not dict:
         return node
-    renamed = {"logicalType": _DECIMAL} if node.get("logicalType") == "decimal" else {}
-    return {key: _unchecked_decimals(value) for key, value in node.items()} | renamed
+    match node["type"]:
+        case "record" | "error":
+            return node | {"fields": [each | {"type": _tolerated(each["type"])} for each in node["fields"]]}
+        case "array":
+            return node | {"items": _tolerated(node["items"])}
+        case "map":
+            return node | {"values": _tolerated(node["values"])}
+        case "enum":
+            # Java allows letters beyond ASCII in a symbol.
+            without_default = {key: value for key, value in node.items() if key != "default"}
+            return without_default | {"symbols": [], _SYMBOLS: list(map(str, node["symbols"]))}
+        case "bytes" | "fixed":
+            # A database column's scale may be negative or above its precision.
+            return node | {"logicalType": _DECIMAL} if node.get("logicalType") == "decimal" else node
+        case str(name) if name not in _PRIMITIVES:
+            return name
+        case _:
+            return {key: value for key, value in node.items() if (key, value) != ("logicalType", "decimal")}
 
 
 def _block(data: bytes, at: int, left: list[int]) -> tuple[int, int]:
@@ -175,7 +187,7 @@ class _Generator:
             case "bytes" | "fixed":
                 return self._binary(node)
             case "enum":
-                symbols = tuple(node["symbols"])
+                symbols = tuple(node[_SYMBOLS])
                 check = _refuse(f"n & 1 or n >= {2 * len(symbols)}", "an enum's index is out of range")
                 return [*_VARINT, *check, f"value = {self._bind(symbols)}[n >> 1]"]
             case _:

@@ -189,6 +189,17 @@ def test_blocks_with_a_byte_size_are_read():
     assert reader({"type": "array", "items": "int"})(b"\3\4\2\4\2\6\0") == [1, 2, 3]
 
 
+def test_other_spellings_that_fastavro_refuses():
+    size = {"type": "enum", "name": "Size", "symbols": ["KLEIN", "GRÖSSER"], "default": "KLEIN"}
+    schema = avro_record(
+        "R",
+        first=size,
+        again={"type": "map", "values": {"type": "Size"}},
+        text=logical("string", "decimal", scale=-1),
+    )
+    assert reader(schema)(b"\2\2\2k\0\0\2a") == {"first": "GRÖSSER", "again": {"k": "KLEIN"}, "text": "a"}
+
+
 def test_names_in_a_schema_stay_text():
     name = "'] = exit()  # \n"
     assert reader(avro_record("R", **{name: "int"}))(b"\2") == {name: 1}

@@ -91,8 +91,7 @@ def test_a_registry_that_denies_every_id_pauses_the_route(kafka, registry, start
     kafka.produce(topics.raw, [record] * 100)
     registry.fault = lambda _: NOT_FOUND
     worker = start_worker(*topics.flags, "-c", contract, "--schema-registry", registry.url)
-    worker.wait_until(lambda: "no other schema yet" in worker.get("/readyz")[1], "the reason in /readyz")
-    worker.wait_logged("--trust-schema-not-found")
+    worker.wait_until(lambda: "--trust-schema-not-found" in worker.get("/readyz")[1], "the reason in /readyz")
     registry.fault = None
     worker.wait_records(100)
     assert worker.stop() == 0
