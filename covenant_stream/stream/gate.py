@@ -62,6 +62,7 @@ class Gate:
         self._breaker = Breaker.of(options, self._observers)
         self._pending: list[Tally] = []
         self._eviction_logged = False
+        self._unchecked_logged = 0
         self._settled_at = 0.0
         self.window: Window | None = None
         self._enforce(self._file.read())
@@ -121,13 +122,7 @@ class Gate:
         """Everything judged since the last commit or abort has been delivered."""
         if self.window is not None:
             self.window.commit()
-            if self.window.evicted_early and not self._eviction_logged:
-                self._eviction_logged = True
-                log.warning(
-                    "the uniqueness window of %s is full, so its oldest keys are dropped early and a "
-                    "repeat of one would pass: raise policy.unique_window.max_keys or shorten its duration",
-                    self.contract.id,
-                )
+            self._warn_of_missed_repeats(self.window)
         pending, self._pending = self._pending, []
         for tally in pending:
             for observer in self._observers:
@@ -148,6 +143,24 @@ class Gate:
         self._give_up_pending()
         for observer in self._observers:
             observer.close()
+
+    def _warn_of_missed_repeats(self, window: Window) -> None:
+        if window.evicted_early and not self._eviction_logged:
+            self._eviction_logged = True
+            log.warning(
+                "the uniqueness window of %s is full, so its oldest keys are dropped early and a "
+                "repeat of one would pass: raise policy.unique_window.max_keys or shorten its duration",
+                self.contract.id,
+            )
+        # Again at each doubling, so that an early straggler does not use up the warning for a backfill.
+        if window.not_fully_checked > 2 * self._unchecked_logged:
+            self._unchecked_logged = window.not_fully_checked
+            log.warning(
+                "%d records so far came too late for the uniqueness window of %s, as in a backfill beside "
+                "live traffic. Keys from their time had expired, so a repeat among them may have passed: "
+                "lengthen policy.unique_window.duration to cover them",
+                *(window.not_fully_checked, self.contract.id),
+            )
 
     def _give_up_pending(self) -> None:
         pending, self._pending = self._pending, []
