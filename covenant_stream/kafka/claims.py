@@ -1,16 +1,14 @@
 """Keeps a window's claims in a changelog, and brings them back with their partitions."""
 
-import re
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from covenant_stream.engine.window.durable import DurableWindow
+from covenant_stream.kafka.commit_note import CommitNote
 from covenant_stream.kafka.ports import Changelog, Checkpoints, Restore
 from covenant_stream.kafka.writers import Writer
 
-_METADATA = "covenant:1 claims-from={}"
-_METADATA_PATTERN = re.compile(_METADATA.format(r"([0-9]{1,19})"))
 _MESSAGE_BYTES = 1_000_000
 SPAN_OFFSETS = 32
 """A restore reads at most this much more of the changelog than it needs."""
@@ -18,8 +16,7 @@ SPAN_OFFSETS = 32
 
 def claims_from(metadata: str) -> int:
     """The changelog offset that a commit's metadata names. Any other metadata means the beginning."""
-    match = _METADATA_PATTERN.fullmatch(metadata)
-    return int(match[1]) if match else 0
+    return CommitNote.read(metadata).claims_from or 0
 
 
 @dataclass(slots=True)
@@ -92,7 +89,7 @@ class ClaimKeeper:
 
     def metadata(self, partition: int) -> str:
         """Goes with the partition's offset, to tell its next owner where to restore from."""
-        return _METADATA.format(self._indexes[partition].start)
+        return CommitNote(claims_from=self._indexes[partition].start).text
 
     def committed(self) -> None:
         for partition, last_offset in self._written:

@@ -70,7 +70,7 @@ class TopicReader:
         self._connect()
 
     def _connect(self) -> None:
-        self._watch = StrandingWatch()
+        self._watch = StrandingWatch(self._connection, self._topic)
         fixed = {**READING, **self._watch.properties, "group.id": READER_GROUP}
         self._consumer = self._connection.open(Consumer, FETCHING, fixed)
         self._consumer.assign([TopicPartition(self._topic, each, self._next[each]) for each in self._stops])

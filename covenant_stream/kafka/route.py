@@ -10,6 +10,7 @@ from covenant_stream.stream.options import GateOptions
 
 TRANSACTION_MS = 10_000
 """How long a worker that was killed can hold up readers, unless transaction.timeout.ms is set."""
+_GROUP_PREFIX = "covenant-gate."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,11 @@ class Route:
         return (usual if self.commit_interval_ms is None else self.commit_interval_ms) / 1000
 
     def group_for(self, contract_id: str) -> str:
-        return self.group or f"covenant-gate.{contract_id}.{self.raw}"
+        return self.group or f"{_GROUP_PREFIX}{contract_id}.{self.raw}"
+
+    def is_default_group(self, group: str) -> bool:
+        """Whether some contract id would give this route that group."""
+        return group.startswith(_GROUP_PREFIX) and group.endswith(f".{self.raw}")
 
     def _check_cycle_fits(self, interval_ms: int) -> None:
         timeout = self.connection.properties.get("transaction.timeout.ms", str(TRANSACTION_MS))

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from functools import cached_property, partial
 
 from confluent_kafka import Producer
 
@@ -18,11 +18,13 @@ from covenant_stream.kafka.claims import ClaimKeeper
 from covenant_stream.kafka.cluster import Cluster
 from covenant_stream.kafka.cycle import Cycle
 from covenant_stream.kafka.dispatch import Dispatcher, LineFile
+from covenant_stream.kafka.identity import TopicIdentity
 from covenant_stream.kafka.keying import scattered_key
 from covenant_stream.kafka.metrics import RouteMetrics
 from covenant_stream.kafka.ports import Clock
 from covenant_stream.kafka.progress import Progress
 from covenant_stream.kafka.provisioning import prepare_outputs
+from covenant_stream.kafka.renaming import check_default_group
 from covenant_stream.kafka.route import Route
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.source import GroupSource
@@ -63,10 +65,11 @@ class RouteRunner(SessionWatcher):
         """Everything that can be known to be wrong before a record is read."""
         route, cluster = self.route, self._cluster
         prepare_outputs(cluster, route)
+        check_default_group(cluster, route, self.group)
         self._changelog = ChangelogTopic(cluster, route.raw, self.group)
         if self._unkept_window is not None:
             self._changelog.prepare(self._gate.contract.policy.unique_window.duration_ms)
-        source = GroupSource(cluster, route.raw, self.group, self._metrics.lost.inc)
+        source = GroupSource(cluster, self._raw, route.valid, self.group, self._metrics.lost.inc)
         self._source = self._cleanup.enter_context(closing(source))
         self._writer = self._cleanup.enter_context(closing(self._open_writer()))
         properties = route.connection.properties
@@ -121,6 +124,11 @@ class RouteRunner(SessionWatcher):
     def waiting(self) -> None:
         self._probe.beat()
 
+    @cached_property
+    def _raw(self) -> TopicIdentity:
+        """Asked for once, so that the offsets and the shared store's claims are of the same topic."""
+        return TopicIdentity(self._cluster, self.route.raw)
+
     def _dead_letters(self) -> str | LineFile:
         if self.route.dlq is None:
             return self.route.outputs[-1]
@@ -154,8 +162,7 @@ class RouteRunner(SessionWatcher):
         if route.unique_store:
             from covenant_stream.stream.redis_window import RedisWindow
 
-            self._cluster.topic(route.raw)
-            namespace = f"{route.raw}:{self._cluster.topic_id(route.raw)}:{route.valid}"
+            namespace = f"{route.raw}:{self._raw.id}:{route.valid}"
             return self._cleanup.enter_context(closing(RedisWindow(route.unique_store, namespace, limits)))
         from covenant_stream.engine.window.memory import MemoryWindow
 
@@ -168,8 +175,8 @@ class RouteRunner(SessionWatcher):
         contract = self._gate.contract
         if self.route.group_for(contract.id) != self.group:
             log.warning(
-                "%s: the contract's id has changed, and the default group with it: restart with --group %s, "
-                "or the topic will be read again from its start",
+                "%s: the contract's id has changed, and the default group with it: "
+                "pass --group %s at the next start, to go on from this group's offsets",
                 *(self.route.raw, self.group),
             )
         if self._keeps_claims and self._changelog is not None:

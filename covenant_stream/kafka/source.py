@@ -9,7 +9,9 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.commit_note import CommitNote
 from covenant_stream.kafka.connection import error_of, is_denial
+from covenant_stream.kafka.identity import TopicIdentity
 from covenant_stream.kafka.ports import Checkpoint, Checkpoints, Interrupted, Member
 from covenant_stream.kafka.reader import FETCHING, READING, check_read_error, split_events
 from covenant_stream.kafka.records import Records, first_offsets
@@ -27,23 +29,25 @@ _DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 
 class GroupSource:
     """Keeps its own positions, and seeks to them after each pause or rebalance."""
 
-    def __init__(self, cluster: Cluster, topic: str, group: str, on_expired: Callable[[int], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, raw: TopicIdentity, valid: str, group: str, on_expired: Callable[[int], None]
+    ) -> None:
         """`on_expired` is told how many records retention deleted before they were read."""
         self._cluster = cluster
-        self._topic = topic
+        self._raw, self._topic, self._valid = raw, raw.name, valid
         self._group = group
         self._on_expired = on_expired
         self._next: dict[int, int] = {}
         self._fetching: set[int] = set()
         self._went_back: set[int] = set()
         self._rebalanced = self._quiet = False
-        self.idle: set[int] = set()
+        self._drained: set[int] = set()
         self.troubled = False
         """Whether the client has complained of its connections. Whoever finds the cluster well clears it."""
         self._connect()
 
     def _connect(self) -> None:
-        self._watch = StrandingWatch()
+        self._watch = StrandingWatch(self._cluster.connection, self._topic)
         fixed = {
             **READING,
             **self._watch.properties,
@@ -52,6 +56,11 @@ class GroupSource:
             "error_cb": self._complain,
         }
         self._consumer = self._cluster.connection.open(Consumer, _DEFAULTS, fixed)
+
+    @property
+    def idle(self) -> set[int]:
+        """The client also reports an end at an open transaction, behind which records are waiting."""
+        return {number for number in self._drained if self._cached_bounds(number)[1] <= self._next[number]}
 
     def join(self, member: Member) -> None:
         self._member = member
@@ -81,7 +90,7 @@ class GroupSource:
 
     def poll(self, seconds: float, flowing: bool) -> Records:
         if self._watch.stranded:
-            log.warning("%s: the cluster reported no brokers; connecting afresh", self._topic)
+            log.warning("%s: %s; connecting afresh", self._topic, self._watch.stranded)
             self.renew()
         self._steer(flowing)
         self._rebalanced = False
@@ -91,12 +100,14 @@ class GroupSource:
         else:
             messages = self._consumer.consume(_BATCH_RECORDS, min(seconds, _GATHER_SECONDS))
         self._quiet = not messages and seconds > 0
+        if messages or (self._next and not self.troubled):
+            self._raw.confirm_if_due(busy=bool(messages))
         messages, events = split_events(messages)
         if self._rebalanced:
             # The batch may hold records from before the rebalance; they are fetched again.
             self._pause()
         records = self._unseen(Records.of(messages))
-        self.idle.difference_update(records.ends)
+        self._drained.difference_update(records.ends)
         for message, error in events:
             if error.code() == KafkaError._PARTITION_EOF:
                 self._reach_end(message.partition() or 0, message.offset() or 0, records)
@@ -118,6 +129,13 @@ class GroupSource:
         except KafkaException as failure:
             self._check_access(error_of(failure))
             raise UnavailableError("waiting for the group's committed offsets") from failure
+        self._raw.confirm()
+        if any(self._raw.differs_from(CommitNote.read(each.metadata).topic_id) for each in found):
+            raise CovenantError(
+                f"the offsets of group {self._group} are from another topic named {self._topic}. "
+                f"If it was deleted and made again, run: {self._reset_command(self._topic)}. If the topic "
+                "and its offsets were copied from another cluster, use --to-current for --to-earliest"
+            )
         return {
             each.partition: Checkpoint(
                 each.offset if each.offset >= 0 else self._cluster.bounds(self._topic, each.partition)[0],
@@ -191,7 +209,7 @@ class GroupSource:
         if self._fetching:
             self._consumer.pause(self._named(self._fetching))
             self._fetching.clear()
-            self.idle.clear()
+            self._drained.clear()
 
     def _unseen(self, records: Records) -> Records:
         """Without what was fetched before a pause, and without partitions that the client has rewound."""
@@ -208,7 +226,7 @@ class GroupSource:
         if end < self._next[partition]:
             self._went_back.add(partition)
         elif end >= records.ends.get(partition, 0):
-            self.idle.add(partition)
+            self._drained.add(partition)
             if end > self._next[partition]:
                 records.ends[partition] = end
 
@@ -230,15 +248,20 @@ class GroupSource:
     def _check_position(self, partition: int) -> None:
         """The client goes back to the beginning from an offset that the log does not reach."""
         position, (_, end) = self._next[partition], self._cluster.bounds(self._topic, partition)
+        self._raw.confirm()
         if position > end:
             raise CovenantError(
                 f"group {self._group} is at offset {position} of {self._topic} partition {partition}, "
                 f"which ends at {end}: the topic was truncated or made again. Choose where to go on with: "
-                f"kafka-consumer-groups.sh --bootstrap-server {self._cluster.connection.brokers} "
-                f"--group {self._group} --topic {self._topic}:{partition} "
-                "--reset-offsets --to-earliest --execute"
+                + self._reset_command(f"{self._topic}:{partition}")
             )
         self._went_back.discard(partition)
+
+    def _reset_command(self, scope: str) -> str:
+        return (
+            f"kafka-consumer-groups.sh --bootstrap-server {self._cluster.connection.brokers} "
+            f"--group {self._group} --topic {scope} --reset-offsets --to-earliest --execute"
+        )
 
     def _cached_bounds(self, partition: int) -> tuple[int, int]:
         return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), cached=True)
@@ -268,4 +291,10 @@ class GroupSource:
         return [TopicPartition(self._topic, partition) for partition in partitions]
 
     def _offsets(self, checkpoints: Checkpoints) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, partition, *each) for partition, each in checkpoints.items()]
+        """Fit to commit. Kafka takes offsets by a topic's name, even those read from its predecessor."""
+        self._raw.confirm()
+        offsets = []
+        for partition, (offset, metadata) in checkpoints.items():
+            note = CommitNote.read(metadata)._replace(topic_id=self._raw.id, valid=self._valid)
+            offsets.append(TopicPartition(self._topic, partition, offset, note.text))
+        return offsets

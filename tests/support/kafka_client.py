@@ -56,6 +56,12 @@ class Kafka:
             f"{stem}.group",
         )
 
+    def remake(self, topic, partitions=1):
+        """Deletes a topic and makes another of its name."""
+        self.admin.delete_topics([topic])[topic].result(60)
+        wait_for(lambda: not self.partitions(topic), "the deletion")
+        self.topic(partitions, name=topic)
+
     def partitions(self, topic):
         return sorted(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
 
@@ -111,10 +117,10 @@ class Kafka:
         consumer.close()
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
-    def commit(self, topics, offsets):
+    def commit(self, topics, offsets, metadata=""):
         """Moves a route's group, as an operator's reset would."""
         consumer = self.consumer({"group.id": topics.group})
-        places = [TopicPartition(topics.raw, number, offset) for number, offset in offsets.items()]
+        places = [TopicPartition(topics.raw, *place, metadata) for place in offsets.items()]
         consumer.committed(places, timeout=60)
         consumer.commit(offsets=places, asynchronous=False)
         consumer.close()
