@@ -97,6 +97,8 @@ class RedisStore:
                 errors.MasterDownError,
             )
             if isinstance(error, passing) or _PASSING_STATES.search(str(error)):
+                # After a failover the address leads to the new primary, but only for a new connection.
+                self._client.connection_pool.disconnect()
                 raise UnavailableError(f"{store} is unavailable: {reason}") from None
             raise CovenantError(f"{store} refused a request: {reason}") from None
 
