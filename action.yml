@@ -39,6 +39,10 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # In a container job, Python is not where it was built to be, and cannot find its own library.
+        libraries="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        echo "libraries=$libraries" >> "$GITHUB_OUTPUT"
+        export LD_LIBRARY_PATH="$libraries"
         "$PYTHON" -m venv "$RUNNER_TEMP/covenant"
         "$RUNNER_TEMP/covenant/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
 
@@ -67,6 +71,7 @@ runs:
         CONTRACTS: ${{ inputs.contracts }}
         CONSUMERS: ${{ inputs.consumers }}
         FAIL_ON: ${{ inputs.fail-on }}
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
       run: |
         compare=("$RUNNER_TEMP/covenant/bin/covenant" diff "$BASE:$CONTRACTS" "./$CONTRACTS" --fail-on "$FAIL_ON")
         while IFS= read -r path; do

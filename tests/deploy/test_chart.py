@@ -88,12 +88,14 @@ def test_rules_and_dashboard_arrive_unchanged(tmp_path):
 
 
 def test_scaling_follows_each_route_and_owns_the_replica_count():
-    objects = render_chart(*EVERYTHING, '--set-json=config.brokers=["a:1","b:2"]')
+    objects = render_chart(
+        *EVERYTHING, "--namespace=shop", '--set-json=config.brokers=["a:1, b","c.kafka:3"]'
+    )
     assert "replicas" not in objects[DEPLOYMENT]["spec"]
     (trigger,) = objects["ScaledObject/gate-covenant"]["spec"]["triggers"]
     assert trigger["authenticationRef"] == {"name": "kafka-login"}
     assert trigger["metadata"] == {
-        "bootstrapServers": "a:1,b:2",
+        "bootstrapServers": "a.shop.svc:1,b.shop.svc,c.kafka:3",
         "consumerGroup": "covenant-gate.orders.orders.raw",
         "topic": "orders.raw",
         "lagThreshold": "100000",

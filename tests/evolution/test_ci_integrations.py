@@ -17,24 +17,35 @@ from tests.support.tools import require_tool
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 HOOKS = {hook["id"]: hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
 RETYPED = contract_text("a: {type: date}", version="2.0.0")
+MOVED_PYTHON = f"""#!/bin/bash
+[[ ":$LD_LIBRARY_PATH:" == *":$RUNNER_TEMP/python/lib:"* ]] || {{ echo "no libpython" >&2; exit 127; }}
+case "$1 $2" in
+  "-m venv") mkdir -p "$3/bin" && cp "$0" "$3/bin/python" ;;
+  "-m pip") cp "$0" "${{0%/*}}/covenant" ;;
+  *) exec {shlex.quote(sys.executable)} -m covenant_stream "$@" ;;
+esac
+"""
+"""Like Python in a container job, it starts only if told where its library is. It downloads nothing."""
 
 
 @pytest.fixture
 def run_action(git, tmp_path_factory):
-    """Runs the steps that follow the install in a shallow clone, as a runner would."""
+    """Runs the action's scripts in a shallow clone, as a runner would."""
 
     def run(given):
         temp = tmp_path_factory.mktemp("runner")
         git("clone", "--depth=1", Path.cwd().as_uri(), str(temp / "work"))
-        (temp / "covenant").mkdir()
-        (temp / "covenant/bin").symlink_to(Path(sys.executable).parent)
+        (python := temp / "python/bin/python").parent.mkdir(parents=True)
+        python.write_text(MOVED_PYTHON)
+        python.chmod(0o755)
         context = {f"inputs.{name}": each["default"] for name, each in ACTION["inputs"].items()} | given
+        context["steps.python.outputs.python-path"] = str(python)
         files = {
             "RUNNER_TEMP": temp,
             "GITHUB_OUTPUT": temp / "output",
             "GITHUB_STEP_SUMMARY": temp / "summary",
         }
-        for step in ACTION["runs"]["steps"][2:]:
+        for step in ACTION["runs"]["steps"][1:]:
             assert "${{" not in step["run"], "an input must reach a script through its environment"
             variables = {
                 name: next(filter(None, map(context.get, expression.strip("${} ").split(" || "))), "")

@@ -15,9 +15,14 @@ spec:
     {{- if not $route.group }}
     {{- fail (printf "config.routes[%d] needs a group for autoscaling. To keep its offsets, name the one in use: covenant-gate.<contract id>.<from>" $number) }}
     {{- end }}
+    {{- /* KEDA runs in a namespace of its own, where a Service's bare name means nothing. */}}
+    {{- $brokers := list }}
+    {{- range join "," $route.brokers | nospace | splitList "," }}
+    {{- $brokers = append $brokers (regexReplaceAll "^([A-Za-z0-9-]+)(:[0-9]+)?$" . (printf "${1}.%s.svc${2}" $.Release.Namespace)) }}
+    {{- end }}
     - type: kafka
       metadata:
-        bootstrapServers: {{ join "," $route.brokers | quote }}
+        bootstrapServers: {{ join "," $brokers | quote }}
         consumerGroup: {{ $route.group | quote }}
         topic: {{ $route.from | quote }}
         lagThreshold: {{ $scaling.lagPerReplica | int64 | quote }}
