@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.cluster import Cluster, Topic
 from covenant_stream.kafka.reader import Ranges, TopicReader
 
 log = logging.getLogger(__name__)
@@ -36,13 +36,15 @@ class ChangelogTopic:
         cluster = self._cluster
         retention_ms = window_ms + _SPARE_RETENTION_MS
         settings = {"cleanup.policy": "delete", "retention.ms": str(retention_ms), "retention.bytes": "-1"}
-        cluster.ensure_topic(self.name, cluster.partitions(self._raw), settings)
+        raw = cluster.topic(self._raw)
+        cluster.ensure_topic(self.name, raw.partitions, settings, like=raw)
         topic = cluster.topic(self.name)
         if topic.compacted:
             raise CovenantError(
                 f"topic {self.name} is compacted, which loses claims: set cleanup.policy=delete"
             )
         self.max_bytes = topic.max_bytes
+        _warn_if_weaker(topic, raw)
         short = topic.retention_ms is not None and topic.retention_ms < retention_ms
         if short and not cluster.set_retention(self.name, retention_ms):
             log.warning("topic %s may drop claims too soon: set its retention.ms=%d", self.name, retention_ms)
@@ -50,7 +52,8 @@ class ChangelogTopic:
     def restore(self, starts: Mapping[int, int]) -> "_Restore":
         cluster = self._cluster
         if cluster.topic(self.name, "Start the worker again to create it").partitions <= max(starts):
-            cluster.grow_topic(self.name, cluster.partitions(self._raw))
+            # The broker that is asked may not have heard of the raw topic's new partitions yet.
+            cluster.grow_topic(self.name, max(cluster.partitions(self._raw), max(starts) + 1))
         self.key = cluster.topic_id(self._raw).encode()
         ranges = {}
         for partition, start in starts.items():
@@ -63,6 +66,21 @@ class ChangelogTopic:
                 )
             ranges[partition] = range(start if first <= start <= end else first, end)
         return _Restore(cluster, self.name, ranges, self.key)
+
+
+def _warn_if_weaker(topic: Topic, raw: Topic) -> None:
+    if topic.replicas < raw.replicas:
+        log.warning(
+            "topic %s has a replication factor of %d and %s has %d, so losing a broker can stop the route "
+            "or lose claims: add replicas with kafka-reassign-partitions.sh",
+            *(topic.name, topic.replicas, raw.name, raw.replicas),
+        )
+    if topic.min_isr and raw.min_isr and topic.min_isr < raw.min_isr:
+        log.warning(
+            "topic %s needs fewer replicas in sync than %s, so losing a broker can lose claims: "
+            "set its min.insync.replicas=%d",
+            *(topic.name, raw.name, raw.min_isr),
+        )
 
 
 class _Restore:

@@ -50,7 +50,7 @@ class TrailTopic:
         if name in (route.raw, *route.outputs):
             raise CovenantError(f"--trail-topic {name} is one of the route's topics; give the trail its own")
         if route.create_topics:
-            cluster.ensure_topic(name, 1, _KEPT_FOR_EVER)
+            cluster.ensure_topic(name, 1, _KEPT_FOR_EVER, like=cluster.topic(route.raw))
         if cluster.topic(name, "Create it, or pass --create-topics").compacted:
             raise CovenantError(
                 f"the trail topic {name} is compacted, which erases entries: set cleanup.policy=delete"
@@ -67,11 +67,11 @@ class TrailTopic:
             "enable.idempotence": True,
             "message.timeout.ms": 0,
             "message.max.bytes": 100 << 20,
-            "compression.type": "gzip",
             "delivery.report.only.error": False,
             "on_delivery": partial(self._delivered, self._unacknowledged),
         }
-        self._producer = self._connection.open(Producer, fixed=fixed)
+        # An entry holds a whole contract, which may only fit compressed. Not every service takes gzip.
+        self._producer = self._connection.open(Producer, {"compression.type": "gzip"}, fixed)
 
     def write(self, lines: list[bytes]) -> None:
         try:

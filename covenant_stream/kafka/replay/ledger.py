@@ -8,7 +8,7 @@ from xxhash import xxh3_128_digest
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.envelope import Source
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.cluster import Cluster, Topic
 from covenant_stream.kafka.reader import read_topic
 
 LEDGER_VERSION = 1
@@ -39,9 +39,10 @@ class Ledger:
         self._copies: dict[bytes, str] = {}
         self._hashes: dict[str, str] = {}
 
-    def prepare(self, cluster: Cluster, dead_letter_topic: str) -> None:
-        cluster.ensure_topic(self.name, 1, _SETTINGS)
-        topic, dead = cluster.topic(self.name), cluster.topic(dead_letter_topic)
+    def prepare(self, cluster: Cluster, dead_letter_topic: str, raw: Topic | None = None) -> None:
+        dead = cluster.topic(dead_letter_topic)
+        cluster.ensure_topic(self.name, 1, _SETTINGS, like=raw or dead)
+        topic = cluster.topic(self.name)
         forgets_first = topic.retention_ms is not None and topic.retention_ms < (dead.retention_ms or 2**63)
         if forgets_first and not topic.compacted:
             raise CovenantError(
