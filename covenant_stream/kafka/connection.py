@@ -4,11 +4,13 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-from covenant_stream.errors import CovenantError
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka import msk
 
 Client = TypeVar("Client")
 
@@ -33,6 +35,8 @@ _OURS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "metadata.broker.list": ((), "use --brokers"),
 }
 """Properties that delivery depends on: the values that agree with ours, and why no other does."""
+
+_MECHANISM_NAMES = ("sasl.mechanism", "sasl.mechanisms")
 
 _METADATA = {"topic.metadata.refresh.interval.ms": 10_000, "metadata.max.age.ms": 900_000}
 """Added partitions are seen at the next refresh. Left alone, the age would be three refreshes, and a client
@@ -83,6 +87,9 @@ class Connection:
             for name, value in self.properties.items()
             if name.removeprefix("topic.") not in _OURS and name != "transactional.id"
         }
+        if self._signer is not None:
+            for name in (*_MECHANISM_NAMES, msk.REGION):
+                chosen.pop(name, None)
         settings = {
             "client.id": "covenant",
             "allow.auto.create.topics": False,
@@ -91,6 +98,7 @@ class Connection:
             # and is no sure cure for `stranding`.
             "metadata.recovery.strategy": "none",
             **({} if "topic.metadata.refresh.interval.ms" in chosen else _METADATA),
+            **(self._signer.properties if self._signer else {}),
             **(defaults or {}),
             **chosen,
             "bootstrap.servers": self.brokers,
@@ -105,11 +113,21 @@ class Connection:
             return kind(settings)
         except KafkaException as failure:
             problem = error_of(failure).str()
+            if error_of(failure).code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+                raise UnavailableError(f"no token to sign in with: {self.scrub(problem)}") from None
         except (TypeError, ValueError) as failure:
             problem = str(failure)
         for value in chosen.values():
             problem = problem.replace(f'"{value}"', "(hidden)")
         raise CovenantError(f"the Kafka client refuses its properties: {self.scrub(problem)}")
+
+    @cached_property
+    def _signer(self) -> msk.Signer | None:
+        if not any(self.properties.get(name, "").upper() == msk.MECHANISM for name in _MECHANISM_NAMES):
+            return None
+        if not self.properties.get(msk.REGION):
+            raise CovenantError(f"{msk.MECHANISM} needs the cluster's region: add -X {msk.REGION}=REGION")
+        return msk.Signer(self.properties[msk.REGION])
 
     def scrub(self, text: str) -> str:
         """A client's message, fit to show."""

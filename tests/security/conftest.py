@@ -14,6 +14,7 @@ from tests.support.registry_records import contract_of
 from tests.support.registry_server import LoopbackServer
 
 PASSWORD = "s3cr3t-right"
+BRIEF_SECONDS = 8
 _MODULES = "org.apache.kafka.common.security"
 
 
@@ -24,6 +25,8 @@ def _issue_token(request, _body):
         return 401, {"error": "invalid_client"}
     now = int(time.time())
     claims = {"sub": client, "iat": now - 60, "exp": now + 3600}
+    if client == "brief":
+        claims |= {"sub": "gate", "exp": now + BRIEF_SECONDS}
     if client == "stranger":
         claims["iat"] = claims["exp"] + 1
     parts = (
@@ -55,6 +58,8 @@ def secured(kafka_jars, tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": authority.certificate,
         "listener.name.mutual.ssl.client.auth": "required",
+        # With any limit, the broker also ends a session when its token expires.
+        "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
         "sasl.enabled.mechanisms": ",".join(logins).upper(),
         **{f"listener.name.sasl.{name}.sasl.jaas.config": login for name, login in logins.items()},
     }
@@ -71,6 +76,7 @@ def secured(kafka_jars, tmp_path_factory):
             authority=authority,
             token_url=tokens.url,
             password=PASSWORD,
+            brief_seconds=BRIEF_SECONDS,
         )
 
 
