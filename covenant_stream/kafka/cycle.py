@@ -3,26 +3,30 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from covenant_stream.kafka.records import Records
-from covenant_stream.kafka.writers import Row
+from covenant_stream.kafka.records import Records, Row
 
-MAX_CYCLE_RECORDS = 50_000
 MAX_CYCLE_BYTES = 32 << 20
 _MAX_BACKLOG_BATCHES = 50
 
 
 @dataclass(slots=True)
 class Cycle:
-    """Holds on to its records, so that after a rollback they are offered again with no seek."""
+    """The records judged since the last commit, and the dead letters that they will need.
 
-    opened_at: float
+    The session adds each batch. They are kept so that after a rollback they come again with no seek.
+    """
+
+    due_at: float
+    """When it should begin to commit, or did."""
     batches: list[Records] = field(default_factory=list)
     ends: dict[int, int] = field(default_factory=dict)
     dead_letters: list[Row] = field(default_factory=list)
     count: int = 0
     size: int = 0
+    slowest_batch_seconds: float = 0.0
 
-    def add(self, records: Records) -> None:
+    def add(self, records: Records, judging_seconds: float) -> None:
+        self.slowest_batch_seconds = max(self.slowest_batch_seconds, judging_seconds)
         self.batches.append(records)
         self.ends.update(records.ends)
         self.count += len(records)
@@ -30,7 +34,10 @@ class Cycle:
 
 
 class Backlog:
-    """Records that have been read but not judged, in order."""
+    """Records that have been read but not judged, in order.
+
+    The session adds what it polls, takes what it judges, and puts back what it rolls back.
+    """
 
     def __init__(self) -> None:
         self._batches: deque[Records] = deque()

@@ -1,16 +1,19 @@
 """Sends each judged record where it belongs, in a form that its topic will take."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Protocol
 
 from covenant_stream.engine.envelope import EnvelopeWriter, Source
 from covenant_stream.engine.verdict import Headers, Verdict
-from covenant_stream.errors import CovenantError
+from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.ports import Refused
-from covenant_stream.kafka.records import Place, Records
-from covenant_stream.kafka.writers import Row, Writer
+from covenant_stream.kafka.records import Place, Records, Row
+from covenant_stream.kafka.writers import SIZE_ADVICE, Writer
+
+log = logging.getLogger(__name__)
 
 HEADER_PREFIX = "covenant."
 
@@ -29,6 +32,13 @@ class LineFile(Protocol):
 
 
 class Dispatcher:
+    """Turns judged records into rows for the validated topic and the dead letters.
+
+    It owns what is known of the topics' limits, and which records a topic has refused. Call
+    `refresh_limits` first. Then for each batch ask for `refusals` before judging, and call `forward` and
+    `dead_letters` after. The letters go out with `send_dead_letters`, once the forwarded rows are safe.
+    """
+
     def __init__(
         self,
         writer: Writer,
@@ -44,7 +54,8 @@ class Dispatcher:
         self._raw, self._valid, self._dead = raw, valid, dead
         self._compressing = compressing
         self._topics: dict[str, Topic] = {}
-        self._surveyed_ms = 0
+        self._refreshed_ms = 0
+        self._warned_of_retention = False
         self._refused: dict[Place, str] = {}
         self._dead_letter_room: dict[Place, int] = {}
 
@@ -52,19 +63,33 @@ class Dispatcher:
     def raw_partitions(self) -> int:
         return self._topics[self._raw].partitions
 
-    def survey(self, now_ms: int) -> None:
+    def refresh_limits(self, now_ms: int) -> None:
         """Learn the topics' partitions and limits afresh."""
         outputs = [self._valid, self._dead] if isinstance(self._dead, str) else [self._valid]
-        self._topics = {name: self._describe(name) for name in [self._raw, *outputs]}
-        self._surveyed_ms = now_ms
+        known = self._topics
+        try:
+            self._topics = {name: self._describe(name) for name in [self._raw, *outputs]}
+        except CovenantError as error:
+            if not known:
+                raise
+            # A topic that goes while the route runs may come back, and the other routes need not stop.
+            raise UnavailableError(str(error)) from error
+        self._refreshed_ms = now_ms
         for name in outputs:
             self._writer.fit_batches(self._topics[name].max_bytes)
+            if self._topics[name].partitions != self.raw_partitions:
+                self._writer.spread_by_key(name, self._topics[name].partitions)
+        if any(self._topics[name].partitions != topic.partitions for name, topic in known.items()):
+            # The producer would refuse the new partitions until its own next look at the cluster.
+            self._writer.renew()
+
+    survey = refresh_limits
 
     def refusals(self, records: Records, now_ms: int) -> dict[int, str]:
         """The records that cannot go to the validated topic, with the reasons."""
         refused = self._beyond_limits(records, now_ms)
-        if refused and now_ms - self._surveyed_ms > _LIMITS_TRUSTED_MS:
-            self.survey(now_ms)
+        if refused and now_ms - self._refreshed_ms > _LIMITS_TRUSTED_MS:
+            self.refresh_limits(now_ms)
             refused = self._beyond_limits(records, now_ms)
         if self._refused or records.unreadable_headers:
             for index in range(len(records)):
@@ -90,6 +115,26 @@ class Dispatcher:
 
     def forward(self, records: Records, verdicts: Sequence[Verdict]) -> None:
         self._writer.write(self._valid, self._forwarded(records, verdicts))
+
+    def warn_if_past_retention(self, records: Records, verdicts: Sequence[Verdict], now_ms: int) -> None:
+        """Once only. A forwarded record keeps its timestamp, and retention counts from that."""
+        topic = self._topics[self._valid]
+        if self._warned_of_retention or topic.retention_ms is None or topic.compacted:
+            return
+        earliest = now_ms - topic.retention_ms
+        if min(records.timestamps) >= earliest:
+            return
+        blocked = {verdict.index for verdict in verdicts if verdict.blocked}
+        for index, stamp in enumerate(records.timestamps):
+            if 0 <= stamp < earliest and index not in blocked:
+                self._warned_of_retention = True
+                log.warning(
+                    "%s: the record at partition %d, offset %d is already older than the retention of %s "
+                    "(%d ms), so Kafka may delete it before it is read. Raise that topic's retention.ms, "
+                    "or set its message.timestamp.type to LogAppendTime",
+                    *(self._raw, *records.place(index), topic.name, topic.retention_ms),
+                )
+                return
 
     def dead_letters(
         self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
@@ -119,7 +164,8 @@ class Dispatcher:
 
         most = topic.max_bytes
         if most is not None and records.size > most and not self._compressing:
-            refuse((len(value or b"") > most for value in records.values), f"a size over {most} bytes")
+            reason = f"a size over {most} bytes. {SIZE_ADVICE}"
+            refuse((len(value or b"") > most for value in records.values), reason)
         if topic.compacted and None in records.keys:
             refuse((key is None for key in records.keys), "a record without a key, as it is compacted")
         stamps = records.timestamps

@@ -12,6 +12,8 @@ _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1
 
 
 class WorkerMetrics:
+    """Registers the metrics once for a process. Routes write to them through `RouteMetrics`."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.lag = Gauge(
             "covenant_consumer_lag",
@@ -52,6 +54,8 @@ class WorkerMetrics:
 
 
 class RouteMetrics:
+    """One route's series, which its runner and its `Progress` keep up to date."""
+
     def __init__(self, metrics: WorkerMetrics, topic: str, probe: Probe) -> None:
         metrics.heartbeat.labels(topic).set_function(
             lambda: time.time() - (time.monotonic() - probe.last_beat)

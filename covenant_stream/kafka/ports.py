@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from covenant_stream.clock import now_ms
 from covenant_stream.kafka.records import Records
+from covenant_stream.stream.pending import Pending
 
 
 class Checkpoint(NamedTuple):
@@ -32,6 +33,10 @@ class Refused(Interrupted):
 
 class OutcomeUnknown(Interrupted):
     """The cycle may have committed after all. Only the broker's offsets and changelog can tell."""
+
+
+class Advancing(Pending):
+    """The call is not done, but has come nearer since it was last made."""
 
 
 class Clock:
@@ -75,6 +80,9 @@ class Source(Protocol):
     def stop(self, partitions: Collection[int]) -> None: ...
 
     def commit(self, checkpoints: Checkpoints) -> None: ...
+
+    def renew(self) -> None:
+        """Replace the client. Its partitions are reported lost, and the new one joins the group."""
 
     def transactional_offsets(self, checkpoints: Checkpoints) -> tuple[Any, Any]:
         """The offsets and the proof of membership that a transaction takes. May raise `Interrupted`."""

@@ -1,6 +1,7 @@
 """How a running route is doing: whether it is ready, how far behind, and whether it has reached the end."""
 
 import logging
+import re
 import time
 from contextlib import suppress
 
@@ -15,13 +16,16 @@ from covenant_stream.stream.health import Probe
 
 log = logging.getLogger(__name__)
 
-_SURVEY_SECONDS = 1.0
-_HICCUP_SECONDS = 1.5
-"""A wait shorter than this is part of normal running."""
+_CHECK_SECONDS = 1.0
 _REMINDER_SECONDS = 30.0
 
 
 class Progress:
+    """Tells operators how a route is doing, through the log, the probe and the metrics.
+
+    It owns no part of delivery, and only reads the session. The runner calls `update` after every turn.
+    """
+
     def __init__(
         self,
         route: Route,
@@ -34,8 +38,10 @@ class Progress:
         self._topic = route.raw
         self._cluster, self._source, self._session = cluster, source, session
         self._metrics, self._probe = metrics, probe
-        self._next_survey = self._next_reminder = 0.0
-        self._last_well = time.monotonic()
+        self._next_check = self._next_reminder = 0.0
+        self._logged_causes: set[str] = set()
+        self._logged_slowness = False
+        self._logged_renewals = 0
         self._unreachable: str | None = None
         self._goals = self._ends() if route.exit_at_end else None
 
@@ -47,19 +53,22 @@ class Progress:
     def update(self, hold: str | None) -> None:
         now, session = time.monotonic(), self._session
         self._probe.beat()
-        if now >= self._next_survey:
-            self._survey()
-            self._next_survey = time.monotonic() + _SURVEY_SECONDS
+        if now >= self._next_check:
+            self._check_cluster()
+            self._next_check = time.monotonic() + _CHECK_SECONDS
         if self._goals:
             self._goals = {
                 number: end for number, end in self._goals.items() if session.positions.get(number, 0) < end
             }
-        if session.setback is None:
-            self._last_well = now
-        stuck = session.setback if now - self._last_well > _HICCUP_SECONDS else None
-        problem = hold or self._unreachable or stuck
-        self._log(problem, now)
+        problem = hold or self._unreachable or session.setback
+        problem = problem and self._cluster.connection.scrub(problem)
         waiting_for = problem or self._starting()
+        if problem:
+            self._log_pause(problem, now)
+        elif self._logged_causes and not waiting_for:
+            log.info("%s: resumed", self._topic)
+            self._logged_causes.clear()
+        self._log_remedies()
         if waiting_for != self._probe.waiting_for:
             self._probe.waiting_for = waiting_for
             self._metrics.ready.set(waiting_for is None)
@@ -71,15 +80,28 @@ class Progress:
             return f"restoring partitions {', '.join(map(str, loading))}"
         return None
 
-    def _log(self, problem: str | None, now: float) -> None:
-        if problem and now >= self._next_reminder:
+    def _log_pause(self, problem: str, now: float) -> None:
+        """A new cause is logged at once, and one that differs only in its numbers now and then."""
+        cause = re.sub(r"\d+", "", problem)
+        if cause not in self._logged_causes or now >= self._next_reminder:
             log.warning("%s: paused: %s", self._topic, problem)
+            self._logged_causes.add(cause)
             self._next_reminder = now + _REMINDER_SECONDS
-        elif not problem and self._next_reminder:
-            log.info("%s: resumed", self._topic)
-            self._next_reminder = 0.0
 
-    def _survey(self) -> None:
+    def _log_remedies(self) -> None:
+        session = self._session
+        if session.pace.slowed and not self._logged_slowness:
+            self._logged_slowness = True
+            log.warning(
+                "%s: a commit was slow, so cycles are made smaller. If the lag grows, look for a producer "
+                "quota or an overloaded broker",
+                self._topic,
+            )
+        if session.consumer_renewals > self._logged_renewals:
+            self._logged_renewals = session.consumer_renewals
+            log.warning("%s: still unable to commit, so joining the group with a new consumer", self._topic)
+
+    def _check_cluster(self) -> None:
         source, session = self._source, self._session
         try:
             if source.troubled:

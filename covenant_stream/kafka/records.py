@@ -12,9 +12,14 @@ from covenant_stream.engine.verdict import Headers
 Place = tuple[int, int]
 """A partition and an offset."""
 
+Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
+"""A record to write: value, key, partition (-1: by the key), timestamp (0: now) and headers."""
+
 
 @dataclass(slots=True)
 class Records:
+    """One poll's records, or a part of them. Each list has an entry for each record, in the order read."""
+
     values: list[bytes | None] = field(default_factory=list)
     keys: list[bytes | None] = field(default_factory=list)
     headers: list[Headers | None] = field(default_factory=list)

@@ -1,19 +1,43 @@
-"""The only owner of commits: it judges records in cycles, and ends each with a commit or a rollback.
+"""Judges a route's records in cycles, and ends each cycle with a commit or a rollback.
 
-Whatever waits on a server is a step that can be tried again, so the loop keeps turning, and keeps its
-place in the group, through any outage. All I/O goes through `ports` and the writer.
+Theory of operation
+-------------------
+A cycle is the records between two commits. A session is always in one `State`, and only an `Event`
+listed in `TRANSITIONS` moves it to another.
+
+In READY and JUDGING the session waits for records. Every other state has one piece of work to do,
+which ends in one of three ways:
+
+- It returns. That is the event DONE.
+- It raises `UnavailableError`. The state stays, and a later turn does the same work again. Nothing
+  blocks for long, so the worker keeps its place in the group through any outage.
+- It raises `Interrupted`. That is the event FAILED, or UNCERTAIN if the commit may have landed.
+
+A commit has three stages, and Kafka acknowledges each before the next begins: the forwarded records,
+then the dead letters and claims, then the offsets. So even without a transaction, no offset passes a
+record that did not arrive, and no record is called a duplicate of one that did not arrive.
+
+A rollback puts the cycle's records back in the backlog, to be judged again. The next try always differs:
+`Pace` makes the cycle smaller, the topics are looked at again, and `Setbacks` says when to renew the
+clients and what to tell the operator.
+
+Rebalances arrive from inside `Source.poll`. The open cycle ends before a partition goes, and nothing is
+judged until `Assignment` has loaded each partition that came.
+
+All I/O goes through `ports` and the writer, so that a simulation can fail every step.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection
-from functools import partial
+from enum import Enum, auto
 
-from covenant_stream.engine.verdict import Batch
+from covenant_stream.engine.verdict import Batch, Outcome
 from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import UnavailableError
+from covenant_stream.kafka.assignment import Assignment
 from covenant_stream.kafka.claims import ClaimKeeper
-from covenant_stream.kafka.cycle import MAX_CYCLE_BYTES, MAX_CYCLE_RECORDS, Backlog, Cycle
+from covenant_stream.kafka.cycle import Backlog, Cycle
 from covenant_stream.kafka.dispatch import Dispatcher
+from covenant_stream.kafka.pace import SLOW_SECONDS, Pace
 from covenant_stream.kafka.ports import (
     Checkpoint,
     Clock,
@@ -22,17 +46,68 @@ from covenant_stream.kafka.ports import (
     Refused,
     Source,
 )
+from covenant_stream.kafka.records import Records
+from covenant_stream.kafka.setbacks import Setbacks
 from covenant_stream.kafka.writers import Writer
 from covenant_stream.stream.gate import Gate
-from covenant_stream.stream.pending import Pending
 
 _POLL_SECONDS = 0.1
-_RETRY_SECONDS = 0.2
+_TURN_SECONDS = 1.0
 _HANDOVER_SECONDS = 5.0
 
 
+class State(Enum):
+    READY = auto()  # No cycle is open.
+    JUDGING = auto()  # The cycle takes records, and forwards the clean ones.
+
+    FLUSHING_FORWARDED = auto()  # Wait until Kafka has the forwarded records.
+    WRITING_REST = auto()  # Send the dead letters and the claims.
+    FLUSHING_REST = auto()  # Wait until Kafka has those too.
+    COMMITTING = auto()  # Commit the offsets, and the transaction if there is one.
+    CONFIRMING = auto()  # Tell the gate, whose claims become permanent and whose counters move.
+
+    ABORTING = auto()  # Have the gate forget the cycle.
+    KEEPING_CLAIMS = auto()  # Keep the claims of records that may have gone on.
+    RELOADING = auto()  # Forget the cycle and our offsets, since only Kafka knows them now.
+    RESETTING = auto()  # Have the writer give up what it has not committed.
+    CHECKING_TOPICS = auto()  # Look at the topics again: one may have changed, or be gone.
+
+
+class Event(Enum):
+    OPENED = auto()  # The first records were judged.
+    DUE = auto()  # The cycle is full or old enough, or something else needs it to end.
+    DONE = auto()
+    FAILED = auto()
+    UNCERTAIN = auto()
+
+
+TRANSITIONS = {
+    State.READY: {Event.OPENED: State.JUDGING},
+    State.JUDGING: {Event.DUE: State.FLUSHING_FORWARDED, Event.FAILED: State.ABORTING},
+    # The commit.
+    State.FLUSHING_FORWARDED: {Event.DONE: State.WRITING_REST, Event.FAILED: State.ABORTING},
+    State.WRITING_REST: {Event.DONE: State.FLUSHING_REST, Event.FAILED: State.ABORTING},
+    State.FLUSHING_REST: {Event.DONE: State.COMMITTING, Event.FAILED: State.ABORTING},
+    State.COMMITTING: {
+        Event.DONE: State.CONFIRMING,
+        Event.FAILED: State.ABORTING,
+        Event.UNCERTAIN: State.KEEPING_CLAIMS,
+    },
+    State.CONFIRMING: {Event.DONE: State.READY},
+    # The rollback.
+    State.ABORTING: {Event.DONE: State.RESETTING},
+    State.KEEPING_CLAIMS: {Event.DONE: State.RELOADING},
+    State.RELOADING: {Event.DONE: State.RESETTING},
+    State.RESETTING: {Event.DONE: State.CHECKING_TOPICS},
+    State.CHECKING_TOPICS: {Event.DONE: State.READY},
+}
+
+_SETTLED = (State.READY, State.CHECKING_TOPICS)
+"""The states with nothing left to finish, in which a worker may stop."""
+
+
 class SessionWatcher:
-    """Override what you need."""
+    """Hears what a session does, for logs and metrics. Override what you need."""
 
     def committed(self, cycle: Cycle) -> None: ...
 
@@ -43,6 +118,13 @@ class SessionWatcher:
 
 
 class Session:
+    """Takes one route's records from the source, through the gate, to a commit. Nothing else commits.
+
+    It owns the state, the open cycle and the backlog; the gate, source and writer are only lent to it.
+    One thread drives it by calling `turn` in a loop, and the source calls `assigned`, `revoked` and
+    `lost` from inside that. To stop, turn with `draining` until it is `settled`, then `close`.
+    """
+
     def __init__(
         self,
         gate: Gate,
@@ -56,73 +138,74 @@ class Session:
         self._gate, self._source, self._writer, self._dispatcher = gate, source, writer, dispatcher
         self._commit_seconds = commit_seconds
         self._watcher, self._clock = watcher, clock
-        self._claims: ClaimKeeper | None = None
-        self._backlog = Backlog()
+        self._state = State.READY
         self._cycle: Cycle | None = None
-        self._steps: deque[Callable[[], None]] = deque()
-        self._cycle_limit = MAX_CYCLE_RECORDS
-        self._retry_at = 0.0
-        self._failures = 0
-        self._unloaded: set[int] = set()
-        self._loading: dict[int, Checkpoint] = {}
+        self._backlog = Backlog()
+        self._setbacks = Setbacks(clock)
+        self._assignment = Assignment(source, gate, dispatcher, self._backlog, self._setbacks, clock)
+        self.pace = Pace(clock)
         self.joined = False
-        self.positions: dict[int, int] = {}
+        self.consumer_renewals = 0
+
+    @property
+    def positions(self) -> dict[int, int]:
         """The committed offset of each partition that is ours and loaded."""
-        self.setback: str | None = None
-        """What went wrong last, until something goes right."""
+        return self._assignment.positions
 
     @property
     def loading(self) -> list[int]:
         """Partitions whose offsets and claims are being fetched. Nothing is judged until there are none."""
-        return sorted(self._unloaded)
+        return sorted(self._assignment.unloaded)
+
+    @property
+    def setback(self) -> str | None:
+        """Why the route makes no progress, if it makes none."""
+        return self._setbacks.explanation
 
     @property
     def settled(self) -> bool:
-        return self._cycle is None and not self._steps
+        return self._state in _SETTLED
 
     def keep_claims(self, claims: ClaimKeeper) -> None:
         """The gate has opened a window, at the start or on a reload: load every partition with its claims."""
         self._hand_over(commit=True)
-        self._reload()
-        self._claims = claims
+        self._assignment.reload()
+        self._assignment.claims = claims
 
     def turn(self, draining: bool = False) -> None:
         """Do what can be done now. While `draining`, only finish the open cycle."""
+        if not draining and self._setbacks.take_consumer_renewal():
+            self.consumer_renewals += 1
+            self._source.renew()
         held = draining or self._gate.hold is not None
-        flowing = not (held or self._unloaded or self._backlog.full)
+        flowing = not (held or self._assignment.unloaded or self._backlog.full)
         self._backlog.add(self._source.poll(self._poll_seconds(held), flowing))
-        if self._clock.monotonic() >= self._retry_at:
-            self._attempt(self._wind_up if draining else self._work)
+        if self._clock.monotonic() >= self._setbacks.retry_at:
+            self._attempt(self._finish_cycle if draining else self._work)
 
     def assigned(self, partitions: Collection[int]) -> None:
         self.joined = True
-        self._unloaded.update(partitions)
+        self._assignment.unloaded.update(partitions)
 
     def revoked(self, partitions: Collection[int]) -> None:
         self._hand_over(commit=True)
-        self._drop(set(partitions))
+        self._assignment.drop(set(partitions))
 
     def lost(self, partitions: Collection[int]) -> None:
         self.joined = False
         self._hand_over(commit=False)
-        self._drop(set(partitions))
+        self._assignment.drop(set(partitions))
 
     def close(self) -> None:
         """Leave an unfinished cycle as a crash would: its records come again."""
-        self._cycle = None
-        self._steps.clear()
-        if self._claims:
-            self._claims.end_restore()
+        self._state, self._cycle = State.READY, None
+        self._assignment.close()
 
-    def _poll_seconds(self, held: bool) -> float:
-        now = self._clock.monotonic()
-        if now < self._retry_at:
-            return min(self._retry_at - now, _POLL_SECONDS)
-        if self._steps or self._unloaded or (self._backlog and not held):
-            return 0.0
-        if self._cycle:
-            return min(max(self._cycle.opened_at + self._commit_seconds - now, 0.0), _POLL_SECONDS)
-        return _POLL_SECONDS
+    # Driving the states.
+
+    def _fire(self, event: Event) -> None:
+        self._state = TRANSITIONS[self._state][event]
+        self._setbacks.end_wait()
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:
@@ -130,174 +213,177 @@ class Session:
                 action()
             except Interrupted as failure:
                 self._roll_back(failure)
-                self._run_steps()
+                self._advance()
         except UnavailableError as error:
-            self.setback = str(error)
-            if not isinstance(error, Pending):
-                self._retry_at = self._clock.monotonic() + _RETRY_SECONDS
+            self._setbacks.wait(error)
         else:
-            if not self._failures:
-                self.setback = None
+            self._setbacks.end_wait()
 
     def _work(self) -> None:
-        self._run_steps()
-        if self._unloaded:
-            self._wind_up()
-            self._load()
+        self._advance()
+        if self._state is State.CHECKING_TOPICS:
+            self._step()
+        if self._assignment.unloaded:
+            self._finish_cycle()
+            self._assignment.load_some()
             return
-        if self._cycle is None and self._claims:
-            self._claims.slide(set(self._source.idle) - self._backlog.partitions, self._clock.now_ms())
+        if self.joined:
+            self._setbacks.forget_unless_at(self.positions)
+        if self._state is State.READY and (claims := self._assignment.claims):
+            claims.slide(set(self._source.idle) - self._backlog.partitions, self._clock.now_ms())
+        turn_ends = self._clock.monotonic() + _TURN_SECONDS
         try:
-            while self._backlog and not self._due():
-                self._judge()
+            while self._backlog and not self._due() and self._clock.monotonic() < turn_ends:
+                self._take_batch()
         except UnavailableError:
-            self._wind_up()
+            self._finish_cycle()
             raise
         if self._due():
-            self._wind_up()
+            self._finish_cycle()
+        elif self._state is State.JUDGING:
+            self._writer.send_held()
+
+    def _finish_cycle(self) -> None:
+        if self._state is State.JUDGING:
+            self._open_cycle.due_at = min(self._open_cycle.due_at, self._clock.monotonic())
+            self._fire(Event.DUE)
+        self._advance()
+
+    def _advance(self) -> None:
+        """See a commit or a rollback through, if one is under way."""
+        while not (self.settled or self._state is State.JUDGING):
+            self._step()
+
+    def _step(self) -> None:
+        match self._state:
+            case State.FLUSHING_FORWARDED | State.FLUSHING_REST:
+                self._writer.flush()
+            case State.WRITING_REST:
+                self._dispatcher.send_dead_letters(self._open_cycle.dead_letters)
+                if self._assignment.claims:
+                    self._assignment.claims.write()
+            case State.COMMITTING:
+                self._commit()
+            case State.CONFIRMING:
+                self._gate.commit()
+            case State.ABORTING:
+                self._gate.abort()
+            case State.KEEPING_CLAIMS:
+                # A claim too many is the safe side: its owner can pass again.
+                if self._gate.window is not None:
+                    self._gate.window.commit()
+            case State.RELOADING:
+                self._gate.abort()
+                self._assignment.reload()
+            case State.RESETTING:
+                self._writer.reset()
+            case State.CHECKING_TOPICS:
+                self._dispatcher.refresh_limits(self._clock.now_ms())
+        self._fire(Event.DONE)
+
+    # Filling a cycle.
+
+    @property
+    def _open_cycle(self) -> Cycle:
+        assert self._cycle is not None
+        return self._cycle
+
+    def _poll_seconds(self, held: bool) -> float:
+        now = self._clock.monotonic()
+        if now < self._setbacks.retry_at:
+            return min(self._setbacks.retry_at - now, _POLL_SECONDS)
+        busy = self._state not in (State.READY, State.JUDGING)
+        if busy or self._assignment.unloaded or (self._backlog and not held):
+            return 0.0
+        if self._cycle:
+            return min(max(self._cycle.due_at - now, 0.0), _POLL_SECONDS)
+        return _POLL_SECONDS
 
     def _due(self) -> bool:
         cycle = self._cycle
         return self._gate.hold is not None or (
-            cycle is not None
-            and (
-                cycle.count >= self._cycle_limit
-                or cycle.size >= MAX_CYCLE_BYTES
-                or self._clock.monotonic() >= cycle.opened_at + self._commit_seconds
-            )
+            cycle is not None and (self.pace.is_full(cycle) or self._clock.monotonic() >= cycle.due_at)
         )
 
-    def _judge(self) -> None:
-        records = self._backlog.take(self._cycle_limit - (self._cycle.count if self._cycle else 0))
-        now_ms = self._clock.now_ms()
-        outcome = None
-        if records:
-            origins = Origins(records.offsets, now_ms, records.partitions, records.timestamps)
-            try:
-                refused = self._dispatcher.refusals(records, now_ms)
-                outcome = self._gate.judge(Batch(records.values, origins, records.headers, refused))
-            except UnavailableError:
-                self._backlog.put_back([records])
-                raise
-        opening = self._cycle is None
-        self._cycle = self._cycle or Cycle(self._clock.monotonic())
-        self._cycle.add(records)
+    def _take_batch(self) -> None:
+        opening = self._state is State.READY
         if opening:
+            self._writer.reset()
+        records = self._backlog.take(self.pace.room_in(self._cycle))
+        now_ms, started = self._clock.now_ms(), self._clock.monotonic()
+        outcome = self._judge(records, now_ms) if records else None
+        judged = self._clock.monotonic()
+        self.pace.judged(len(records), judged - started)
+        self._setbacks.end_wait()
+        cycle = self._cycle = self._cycle or Cycle(due_at=judged + self._commit_seconds)
+        cycle.add(records, judged - started)
+        if opening:
+            self._fire(Event.OPENED)
             self._writer.begin()
         if outcome is not None:
             verdicts, dispatcher = outcome.verdicts, self._dispatcher
             dispatcher.forward(records, verdicts)
-            self._cycle.dead_letters += dispatcher.dead_letters(
-                records, verdicts, self._gate.envelopes, now_ms
-            )
+            dispatcher.warn_if_past_retention(records, verdicts, now_ms)
+            cycle.dead_letters += dispatcher.dead_letters(records, verdicts, self._gate.envelopes, now_ms)
 
-    def _wind_up(self) -> None:
-        """Each stage is acknowledged before the next: forwarded records, dead letters and claims, offsets.
+    def _judge(self, records: Records, now_ms: int) -> Outcome:
+        origins = Origins(records.offsets, now_ms, records.partitions, records.timestamps)
+        try:
+            refused = self._dispatcher.refusals(records, now_ms)
+            return self._gate.judge(Batch(records.values, origins, records.headers, refused))
+        except UnavailableError:
+            self._backlog.put_back([records])
+            raise
 
-        So even without a transaction, nothing is called a duplicate of a record that did not arrive.
-        """
-        if self._cycle and not self._steps:
-            self._steps.append(self._writer.flush)
-            self._steps.append(partial(self._dispatcher.send_dead_letters, self._cycle.dead_letters))
-            if self._claims:
-                self._steps.append(self._claims.write)
-            self._steps.extend([self._writer.flush, self._commit, self._gate.commit])
-        self._run_steps()
-
-    def _run_steps(self) -> None:
-        while self._steps:
-            self._steps[0]()
-            self._steps.popleft()
+    # Ending a cycle.
 
     def _commit(self) -> None:
-        cycle, claims = self._cycle, self._claims
-        assert cycle is not None
-        self._writer.commit(
-            {
-                number: Checkpoint(end, claims.metadata(number) if claims else "")
-                for number, end in cycle.ends.items()
-            }
-        )
+        cycle, claims = self._open_cycle, self._assignment.claims
+        checkpoints = {
+            number: Checkpoint(end, claims.metadata(number) if claims else "")
+            for number, end in cycle.ends.items()
+        }
+        with self._setbacks.asking_group():
+            self._writer.commit(checkpoints)
         self._cycle = None
         self.positions.update(cycle.ends)
         if claims:
             claims.committed()
         self._dispatcher.forget_blame()
-        self._cycle_limit = min(2 * self._cycle_limit, MAX_CYCLE_RECORDS)
-        self._failures = 0
+        self.pace.committed(cycle)
+        self._setbacks.forget()
         self._watcher.committed(cycle)
 
     def _roll_back(self, failure: Interrupted) -> None:
-        cycle, self._cycle = self._cycle, None
-        assert cycle is not None
+        cycle, self._cycle = self._open_cycle, None
+        self._fire(Event.UNCERTAIN if isinstance(failure, OutcomeUnknown) else Event.FAILED)
         self._backlog.put_back(cycle.batches)
-        self._watcher.aborted(str(failure))
-        self._steps = deque([self._gate.abort, self._writer.reset])
+        reason = str(failure)
+        if cycle.slowest_batch_seconds > SLOW_SECONDS:
+            reason = f"the worker was busy judging for {cycle.slowest_batch_seconds:.0f} s, and then {reason}"
+        self._watcher.aborted(reason)
         if isinstance(failure, Refused):
             self._isolate(failure, cycle)
             return
-        if isinstance(failure, OutcomeUnknown):
-            self._steps = deque([self._keep_reservations, self._gate.abort, self._reload, self._writer.reset])
-        self.setback = str(failure)
-        self._retry_at = self._clock.monotonic() + min(self._failures * _RETRY_SECONDS, 5.0)
-        self._failures += 1
-
-    def _keep_reservations(self) -> None:
-        """For records that may have gone on. A claim too many is the safe side: its owner can pass again."""
-        if self._gate.window is not None:
-            self._gate.window.commit()
+        self.pace.failed(cycle)
+        self._setbacks.failed({number: self.positions[number] for number in cycle.ends}, reason)
+        if self._setbacks.failures > 1:
+            self._writer.renew()
 
     def _isolate(self, refusal: Refused, cycle: Cycle) -> None:
         """A refusal fails a whole batch. Cycles restart at one record and double, until one fails alone."""
-        self._cycle_limit = 1
+        self.pace.restart_at_one()
         if cycle.count == 1:
             self._dispatcher.blame(refusal, next(records for records in cycle.batches if records).place(0))
-        else:
-            self._steps.insert(1, lambda: self._dispatcher.survey(self._clock.now_ms()))
 
     def _hand_over(self, commit: bool) -> None:
         """End the open cycle before partitions go. A commit that may have landed is seen through."""
         deadline = self._clock.monotonic() + (_HANDOVER_SECONDS if commit else 0.0)
         while self._cycle and (self._writer.in_doubt or self._clock.monotonic() < deadline):
-            self._attempt(self._wind_up)
+            self._attempt(self._finish_cycle)
             if self._cycle:
                 self._watcher.waiting()
                 self._clock.sleep(0.02)
         if self._cycle:
             self._roll_back(Interrupted("its partitions went to another worker before it could commit"))
-            self._attempt(self._run_steps)
-        self._failures = 0
-
-    def _load(self) -> None:
-        if not self._loading:
-            checkpoints = self._source.checkpoints(self._unloaded)
-            self._dispatcher.survey(self._clock.now_ms())
-            if self._claims:
-                self._claims.begin_restore(checkpoints)
-            self._loading = checkpoints
-        if self._claims is None or self._claims.restore_some(self._clock.now_ms()):
-            for partition, checkpoint in self._loading.items():
-                self._source.start(partition, checkpoint.offset)
-                self.positions[partition] = checkpoint.offset
-            self._unloaded.difference_update(self._loading)
-            self._loading = {}
-
-    def _reload(self) -> None:
-        partitions = self._unloaded | self.positions.keys()
-        self._drop(partitions)
-        self._unloaded = partitions
-
-    def _drop(self, partitions: set[int]) -> None:
-        unfinished: set[int] = set()
-        if partitions & self._loading.keys():
-            unfinished, self._loading = set(self._loading), {}
-        if self._claims:
-            if unfinished:
-                self._claims.end_restore()
-            self._claims.drop(partitions | unfinished)
-        self._gate.release(partitions)
-        self._source.stop(partitions)
-        self._backlog.drop(partitions)
-        self._dispatcher.forget_blame()
-        self._unloaded = self._unloaded - partitions
-        self.positions = {number: end for number, end in self.positions.items() if number not in partitions}
+            self._attempt(self._advance)

@@ -17,6 +17,11 @@ _OFFSETS_SECONDS = 10.0
 
 
 class ExactlyOnce(Writer):
+    """Puts a cycle's rows and offsets in one transaction.
+
+    It owns the transactional id, and knows whether a transaction is open or its commit is in doubt.
+    """
+
     markers = 1
 
     def __init__(
@@ -24,15 +29,15 @@ class ExactlyOnce(Writer):
     ) -> None:
         super().__init__(open_producer, source, clock)
         self._transactional_id = transactional_id
-        self._initialised = self._open = False
+        self._initialised = False
         self._sending: Future[object] | None = None
 
     def reset(self) -> None:
         self.in_doubt = False
-        self._spent |= self._sending is not None
-        if self._open and not self._spent:
+        self._needs_reopen |= self._sending is not None
+        if self._in_cycle and not self._needs_reopen:
             self._abort()
-        if self._spent:
+        if self._needs_reopen:
             # A new producer under the same id makes the broker settle the old one's transaction.
             self._reopen(
                 {"transaction.timeout.ms": TRANSACTION_MS}, {"transactional.id": self._transactional_id}
@@ -41,15 +46,15 @@ class ExactlyOnce(Writer):
         if not self._initialised:
             self._initialise()
         self._undelivered.clear()
-        self._waiting_since = None
+        self._end_wait()
 
     def begin(self) -> None:
         try:
             self._producer.begin_transaction()
         except RAISED as failure:
-            self._spent = True
+            self._needs_reopen = True
             raise self._diagnose(error_in(failure)) from failure
-        self._open = True
+        self._in_cycle = True
 
     def commit(self, checkpoints: Checkpoints) -> None:
         if not self.in_doubt:
@@ -60,18 +65,18 @@ class ExactlyOnce(Writer):
             problem = self._commit_problem(error_in(failure))
             self.in_doubt = isinstance(problem, Pending)
             raise problem from failure
-        self.in_doubt = self._open = False
-        self._waiting_since = None
+        self.in_doubt = self._in_cycle = False
+        self._end_wait()
 
     def close(self) -> None:
         if self._sending is not None:
             # A producer cannot be closed under a call. Its thread lets go of it, if it ever returns.
             self._producer = self._sending = None
-        elif self._open and not (self._spent or self.in_doubt):
+        elif self._in_cycle and not (self._needs_reopen or self.in_doubt):
             # Readers would otherwise wait for the transaction to time out.
             with suppress(*RAISED):
                 self._producer.abort_transaction(2.0)
-        self._open = False
+        self._in_cycle = False
         super().close()
 
     def _commit_problem(self, error: KafkaError) -> Exception:
@@ -79,13 +84,13 @@ class ExactlyOnce(Writer):
             return self._wait("commit a transaction", OutcomeUnknown)
         problem = self._diagnose(error)
         if isinstance(problem, Interrupted) and (self.in_doubt or not error.txn_requires_abort()):
-            self._spent = True
+            self._needs_reopen = True
             return OutcomeUnknown(str(problem))
         return problem
 
     def _diagnose(self, error: KafkaError, topic: str = "") -> Exception:
         """A failed transaction purges its records, and tells why only when it is next called."""
-        if self._open:
+        if self._in_cycle:
             try:
                 self._producer.begin_transaction()
             except RAISED as failure:
@@ -109,7 +114,7 @@ class ExactlyOnce(Writer):
         except RAISED as failure:
             error = error_in(failure)
             # A request that timed out may yet arrive, and must not land in the next transaction.
-            self._spent |= not error.txn_requires_abort()
+            self._needs_reopen |= not error.txn_requires_abort()
             raise self._diagnose(error) from failure
 
     def _abort(self) -> None:
@@ -118,8 +123,8 @@ class ExactlyOnce(Writer):
         except RAISED as failure:
             if error_in(failure).retriable():
                 raise self._wait("abort a transaction", Pending) from failure
-            self._spent = True
-        self._open = False
+            self._needs_reopen = True
+        self._in_cycle = False
 
     def _initialise(self) -> None:
         try:

@@ -9,16 +9,14 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from covenant_stream.engine.verdict import Headers
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.ports import Checkpoints, Clock, Interrupted, Refused, Source
+from covenant_stream.kafka.first_rows import FirstRows
+from covenant_stream.kafka.ports import Advancing, Checkpoints, Clock, Interrupted, Refused, Source
+from covenant_stream.kafka.records import Row as Row
 from covenant_stream.kafka.stranding import STUCK_SECONDS
 from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending
-
-Row = tuple[bytes | None, bytes | None, int, int, Headers | None]
-"""Value, key, partition (-1: by the key), timestamp (0: now) and headers."""
 
 OpenProducer = Callable[[Mapping[str, Any], Mapping[str, Any]], Any]
 """Makes a `Producer` from default and fixed properties."""
@@ -41,7 +39,16 @@ REFUSALS = {
     KafkaError.INVALID_RECORD,
     KafkaError.INVALID_MSG,
 }
-KNOCK_ON = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER}
+KNOCK_ON = {
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    KafkaError._INVALID_DIFFERENT_RECORD,
+}
+"""What a record fails with because another did."""
+_STALE_CLIENT = {KafkaError._MSG_TIMED_OUT, KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC}
+"""What a producer fails with, again and again, when its view of the cluster is out of date."""
+SIZE_ADVICE = "Raise its max.message.bytes, or have the worker compress with -X compression.type=zstd"
 RAISED = (KafkaException, SystemError)
 
 # A failed producer repeats its error as a warning when it is closed, outside the log and its format.
@@ -61,9 +68,8 @@ def error_in(failure: BaseException) -> KafkaError:
     cause: BaseException | None = failure
     while cause is not None and not isinstance(cause, KafkaException):
         cause = cause.__cause__
-    if cause is None:
-        raise failure
-    return error_of(cause)
+    # The report of an unknown broker error cannot be stored, since its hash is -1. That raises too.
+    return KafkaError(KafkaError.UNKNOWN) if cause is None else error_of(cause)
 
 
 def batch_room(max_bytes: int | None) -> int:
@@ -72,7 +78,12 @@ def batch_room(max_bytes: int | None) -> int:
 
 
 class Writer(ABC):
-    """Any call may raise `Interrupted`. One that raises `UnavailableError` is to be repeated."""
+    """Delivers rows and commits offsets, and tells what each failure means for the cycle.
+
+    It owns the producer, and replaces it between cycles when needed. For each cycle the session calls
+    `reset`, `begin`, any number of `write` and `flush`, and `commit`. Any of the last four may raise
+    `Interrupted`. A call that raises `UnavailableError` is to be repeated.
+    """
 
     in_doubt = False
     """Whether a commit is under way that can no longer be taken back."""
@@ -83,16 +94,19 @@ class Writer(ABC):
         self._open_producer = open_producer
         self._clock = clock
         self._waiting_since: float | None = None
+        self._unacknowledged = 0
         self._source = source
+        self._key_partitions: dict[str, int] = {}
+        self._in_cycle = False
         self._producer: Any = None
         self._written: set[str] = set()
         self._undelivered: dict[KafkaError, Message] = {}
         self._batch_bytes = _BATCH_BYTES
-        self._spent = True
+        self._needs_reopen = True
 
     @abstractmethod
     def reset(self) -> None:
-        """Give up whatever has not been committed, and be ready for a cycle. Also the first call."""
+        """Give up whatever has not been committed, and be ready for a cycle. Cheap if nothing failed."""
 
     @abstractmethod
     def begin(self) -> None: ...
@@ -105,7 +119,18 @@ class Writer(ABC):
         """From the next `reset`, keep batches within a topic's limit."""
         if (room := batch_room(max_bytes)) < self._batch_bytes:
             self._batch_bytes = room
-            self._spent = True
+            self._needs_reopen = True
+
+    def renew(self) -> None:
+        """Have the next `reset` replace the producer."""
+        self._needs_reopen = True
+
+    def spread_by_key(self, topic: str, partitions: int) -> None:
+        """Rows for this topic will leave the choice among its partitions to their keys."""
+        self._key_partitions[topic] = partitions
+
+    def send_held(self) -> None:  # noqa: B027 - only one kind of writer holds rows
+        """Send the rows that `write` held back, if their turn has come. `flush` does so too."""
 
     def write(self, topic: str, rows: Iterable[Row]) -> None:
         produce = self._producer.produce
@@ -123,14 +148,16 @@ class Writer(ABC):
 
     def flush(self) -> None:
         """Returns once the broker has acknowledged every row."""
-        try:
-            waiting = self._producer.flush(WAIT_SECONDS)
-        except RAISED as failure:
-            raise self._diagnose(error_in(failure)) from failure
-        self._check_deliveries()
-        if waiting:
+        before, waiting = self._unacknowledged, self._count_unacknowledged(WAIT_SECONDS)
+        self._unacknowledged = waiting
+        if not waiting:
+            self._end_wait()
+        elif waiting < before:
+            # Under a quota a flush can take minutes, and to start again would only add to it.
+            self._waiting_since = None
+            raise Advancing("Kafka is acknowledging records")
+        else:
             raise self._wait("acknowledge records", Interrupted)
-        self._waiting_since = None
 
     def close(self) -> None:
         """Drops whatever is still queued."""
@@ -138,25 +165,37 @@ class Writer(ABC):
             producer, self._producer = self._producer, None
             wait([discard(producer)], WAIT_SECONDS)
 
+    def _count_unacknowledged(self, seconds: float) -> int:
+        try:
+            waiting: int = self._producer.flush(seconds)
+        except RAISED as failure:
+            raise self._diagnose(error_in(failure)) from failure
+        self._check_deliveries()
+        return waiting
+
+    def _end_wait(self) -> None:
+        self._waiting_since, self._unacknowledged = None, 0
+
     def _wait(self, action: str, give_up: type[Exception]) -> Exception:
         now = self._clock.monotonic()
         if self._waiting_since is None:
             self._waiting_since = now
         if now - self._waiting_since < STUCK_SECONDS:
             return Pending(f"waiting for Kafka to {action}")
-        self._spent = True
+        self._needs_reopen = True
         return give_up(f"Kafka did not {action} in {STUCK_SECONDS:.0f} s")
 
     def _reopen(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         self.close()
-        self._undelivered, self._waiting_since = {}, None
+        self._undelivered = {}
+        self._end_wait()
         # A built-in, since Python code cannot run while an error is raised: see `error_in`.
         reports = {"delivery.report.only.error": True, "on_delivery": self._undelivered.setdefault}
         self._producer = self._open_producer(
             {**PRODUCING, "batch.size": self._batch_bytes, **defaults},
             {"enable.idempotence": True, **reports, **fixed},
         )
-        self._spent = False
+        self._needs_reopen = False
 
     def _produce_when_room(self, *arguments: Any) -> None:
         for _ in range(_FULL_QUEUE_WAITS):
@@ -176,28 +215,55 @@ class Writer(ABC):
         for _ in range(2):
             with suppress(*RAISED):
                 self._producer.flush(WAIT_SECONDS)
-        self._spent |= error.fatal()
+        self._needs_reopen |= error.fatal()
         if causes := [cause for cause in self._undelivered if cause.code() not in KNOCK_ON]:
-            error, topic = causes[0], self._undelivered[causes[0]].topic() or ""
-        # A stranded producer's records time out again and again, each time before it counts as stuck.
-        self._spent |= error.code() == KafkaError._MSG_TIMED_OUT
+            error = next((cause for cause in causes if cause.code() in REFUSALS), causes[0])
+            topic = self._undelivered[error].topic() or ""
+        self._needs_reopen |= error.code() in _STALE_CLIENT
         if is_denial(error):
             if topic and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 return CovenantError(f"not authorized to write to topic {topic}: grant Write on it")
             return CovenantError(f"not authorized: {error.str()}. Grant the ACLs in docs/security.md")
         if error.code() in REFUSALS and topic:
-            return Refused(topic, error.str().removeprefix("Broker: "))
+            advice = f". {SIZE_ADVICE}" if error.code() == KafkaError.MSG_SIZE_TOO_LARGE else ""
+            return Refused(topic, error.str().removeprefix("Broker: ") + advice)
         return Interrupted(f"writing to topic {topic} failed: {error.str()}" if topic else error.str())
 
 
 class AtLeastOnce(Writer):
+    """Commits offsets through the consumer, once the rows are acknowledged.
+
+    What it wrote cannot be taken back, so it also keeps rows from overtaking one that fails: by the
+    producer's gapless guarantee, and by `FirstRows` where that does not reach.
+    """
+
     def reset(self) -> None:
-        # Without the gapless guarantee, records behind a refused batch would overtake it.
-        # They still can behind a partition's first batch, whose sequence the broker does not check.
-        self._reopen({}, {"enable.gapless.guarantee": True})
+        if self._in_cycle or self._needs_reopen:
+            self._reopen({}, {"enable.gapless.guarantee": True})
+            self._first_rows = FirstRows(self._key_partitions)
+            self._in_cycle = False
 
     def begin(self) -> None:
-        """Nothing marks the start of a cycle."""
+        self._in_cycle = True
+        self._first_rows.expire(self._clock.monotonic())
+
+    def write(self, topic: str, rows: Iterable[Row]) -> None:
+        super().write(topic, self._first_rows.admit(topic, rows))
+
+    def send_held(self) -> None:
+        if self._first_rows.waiting and not self._count_unacknowledged(0):
+            self._release()
+
+    def flush(self) -> None:
+        super().flush()
+        if self._first_rows.waiting:
+            self._release()
+            super().flush()
 
     def commit(self, checkpoints: Checkpoints) -> None:
         self._source.commit(checkpoints)
+        self._in_cycle = False
+
+    def _release(self) -> None:
+        for topic, rows in self._first_rows.acknowledged().items():
+            super().write(topic, rows)

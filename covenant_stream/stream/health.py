@@ -18,6 +18,8 @@ class Probe:
 
 
 class Health:
+    """Answers /healthz and /readyz. It owns a `Probe` for each loop, and reads them from another thread."""
+
     def __init__(self, stall_seconds: float = STALL_SECONDS) -> None:
         self._stall_seconds = stall_seconds
         self._probes: dict[str, Probe] = {}

@@ -54,8 +54,8 @@ def delete_before(kafka, topic, offset):
 
 
 @contextmanager
-def steady_orders(kafka, topic):
-    """Gives the list of what has been sent, which is complete on leaving."""
+def steady_orders(kafka, topic, flush=True):
+    """Gives the list of what has been sent. With `flush`, all of it is stored on leaving."""
     producer, sent, stop = kafka.producer(), [], threading.Event()
 
     def send():
@@ -71,7 +71,10 @@ def steady_orders(kafka, topic):
     finally:
         stop.set()
         thread.join()
-    assert producer.flush(60) == 0
+    if flush:
+        assert producer.flush(60) == 0
+    else:
+        producer.purge()
 
 
 def test_a_queue_of_ten_takes_a_thousand_records_in_order(kafka):
@@ -297,8 +300,7 @@ def test_limits_that_may_not_be_read_are_found_by_trying(own_broker):
     kafka.produce(topics.raw, [order(0) + b" " * 5000, order(1)])
     run_to_end(topics)
     assert rules(kafka, topics) == [(0, "destination_refused")]
-    # A refused record's neighbours may repeat.
-    assert set(kafka.values(topics.valid)) == {order(1)}
+    assert kafka.values(topics.valid) == [order(1)]
 
 
 def test_a_broker_that_cannot_do_transactions_is_a_clear_error(own_broker):
@@ -310,14 +312,17 @@ def test_a_broker_restart_pauses_the_worker(own_broker, start_worker):
     kafka = Kafka(own_broker.address)
     topics = kafka.route(2)
     worker = start_worker("-c", ORDERS, *topics.flags, *QUICK_GROUP)
-    with steady_orders(kafka, topics.raw) as sent:
+    with steady_orders(kafka, topics.raw, flush=False) as sent:
         worker.wait_records(1)
-        # An orderly stop could strand the test's own producer: see test_outages.py.
-        own_broker.kill()
+        own_broker.stop()
         worker.wait_until(lambda: worker.get("/readyz")[0] == 503, "the outage to show")
         assert worker.get("/healthz")[0] == 200
-        own_broker.start()
-    worker.wait_until(lambda: sum(kafka.committed(topics).values()) == len(sent), "the last commit")
+    own_broker.start()
+    # An orderly stop can strand the test's own clients too: see test_outages.py.
+    kafka = Kafka(own_broker.address)
+    kafka.produce(topics.raw, [{"value": order(len(sent) + at), "partition": at % 2} for at in range(100)])
+    total = len(kafka.values(topics.raw))
+    worker.wait_until(lambda: sum(kafka.committed(topics).values()) == total, "the last commit", 120)
     worker.wait_ready()
     assert list(dict.fromkeys(kafka.values(topics.valid))) == kafka.values(topics.raw)
     assert kafka.values(topics.dead) == []

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import subprocess
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from collections import Counter
 import pytest
 
 from tests.support.cli import COVENANT, ROOT, covenant
+from tests.support.kafka_client import Kafka
 from tests.support.kafka_orders import DELIVERIES, ORDERS, bad_order, envelopes, order, rules, run_to_end
 from tests.support.tools import require_tool
 
@@ -222,11 +224,33 @@ def test_what_only_the_broker_can_refuse_is_isolated(kafka, delivery):
     assert "too large" in envelopes(kafka, topics)[0]["violations"][0]["message"]
 
 
-def test_exactly_once_hides_what_overtakes_a_refused_first_batch(kafka):
-    topics = kafka.route(valid={"max.message.bytes": 5000})
-    kafka.produce(topics.raw, [{"value": order(0), "headers": [("large", b"x" * 6000)]}, order(1)])
-    run_to_end(topics, "--delivery", "exactly-once")
+@pytest.mark.parametrize(
+    ("delivery", "partitions"), [("at-least-once", 1), ("at-least-once", 3), ("exactly-once", 1)]
+)
+def test_nothing_overtakes_a_refused_first_batch(kafka, delivery, partitions):
+    topics = kafka.route(valid_partitions=partitions, valid={"max.message.bytes": 5000})
+    large = {"value": order(0), "key": "k", "headers": [("large", b"x" * 6000)]}
+    kafka.produce(topics.raw, [large, {"value": order(1), "key": "k"}])
+    run_to_end(topics, "--delivery", delivery)
     assert (kafka.values(topics.valid), rules(kafka, topics)) == ([order(1)], [(0, "destination_refused")])
+
+
+def test_a_record_that_fits_only_compressed_is_told_the_setting_that_lets_it_on(kafka):
+    topics, large = kafka.route(), order(0).ljust(2_000_000)
+    Kafka(kafka.address, {"compression.type": "zstd"}).produce(topics.raw, [large])
+    run_to_end(topics)
+    [letter] = envelopes(kafka, topics)
+    [setting] = re.findall(r"-X (\S+)", letter["violations"][0]["message"])
+    run_to_end(topics._replace(group=f"{topics.group}.again"), "-X", setting)
+    assert kafka.values(topics.valid) == [large]
+
+
+def test_a_forwarded_record_that_is_past_retention_is_warned_of_once(kafka):
+    topics = kafka.route(valid={"retention.ms": DAY_MS})
+    old = [{"value": value, "timestamp": now_ms() - 2 * DAY_MS} for value in map(order, range(2, 500))]
+    kafka.produce(topics.raw, [order(0), {**old[0], "value": bad_order(1)}, *old])
+    [warning] = [line for line in run_to_end(topics).err.splitlines() if "older than the retention" in line]
+    assert "partition 0, offset 2 " in warning
 
 
 def test_a_warned_record_goes_both_ways(kafka, tmp_path):

@@ -1,9 +1,13 @@
 """The real session, writers, gate and window on a model broker, failing at every step.
 
+Safety: each record ends where it should, in order. Progress: once faults stop, every record commits, with
+a bounded number of rollbacks, though some clients stay broken and large cycles may never get through.
+
 A failure names its seed, and `World(seed, ...)` repeats it exactly. COVENANT_SCHEDULES sets how many run.
 """
 
 import functools
+import itertools
 import json
 import os
 from collections import Counter
@@ -12,9 +16,12 @@ from random import Random
 import pytest
 
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka import claims, transactions, writers
+from covenant_stream.kafka import claims, setbacks, transactions, writers
+from covenant_stream.kafka.assignment import Assignment
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.dispatch import Dispatcher
+from covenant_stream.kafka.first_rows import FirstRows
+from covenant_stream.kafka.pace import Pace
 from covenant_stream.kafka.session import Session, SessionWatcher
 from covenant_stream.kafka.writers import AtLeastOnce, Writer
 from covenant_stream.stream import gate
@@ -27,6 +34,7 @@ from tests.support.kafka_model import DEAD, MARKER, POISON, RAW, VALID, Stored
 
 SCHEDULES = int(os.environ.get("COVENANT_SCHEDULES", "1000"))
 PARTITIONS = 2
+MOST_ROLLBACKS_IN_A_ROW = 12
 WINDOW_MS = 3000
 START_MS = 1_700_000_000_000
 CONTRACT = """
@@ -71,7 +79,8 @@ class SimulatedWorker(Observer):
             writer = AtLeastOnce(open_producer, self.source, world)
         self.gate = MoodyGate(GateOptions(contract=world.contract, no_fast_path=True), [self])
         self.gate.world = world
-        dispatcher = Dispatcher(writer, lambda name: Topic(name, PARTITIONS), RAW, VALID, DEAD)
+        dispatcher = Dispatcher(writer, world.describe, RAW, VALID, DEAD)
+        dispatcher.refresh_limits(world.now_ms())
         writer.reset()
         interval = world.random.choice([0, 0.004, 0.2])
         self.session = Session(self.gate, self.source, writer, dispatcher, interval, world, world)
@@ -90,7 +99,8 @@ class World(SessionWatcher):
         self.exactly_once, self.contract = exactly_once, contract
         self.broker = model.ModelBroker(PARTITIONS)
         self.seen = Counter()
-        self.counted = 0
+        self.counted = self._rollbacks_in_a_row = 0
+        self.largest_cycle = self.random.choice([2, 100, 100, 100])
         self._seconds = self._fault_rate = 0.0
         self._workers, self._running, self._abandoned = [], [], []
         for partition in range(PARTITIONS):
@@ -107,6 +117,16 @@ class World(SessionWatcher):
 
     def aborted(self, reason):
         self.seen["rollbacks"] += 1
+        self._rollbacks_in_a_row += not self._fault_rate
+        assert self._rollbacks_in_a_row <= MOST_ROLLBACKS_IN_A_ROW, f"no progress: {reason}"
+
+    def committed(self, cycle):
+        self._rollbacks_in_a_row = 0
+
+    def describe(self, name):
+        if self.fails():
+            raise UnavailableError("the cluster does not answer")
+        return Topic(name, PARTITIONS)
 
     def fails(self):
         return self.random.random() < self._fault_rate
@@ -134,7 +154,7 @@ class World(SessionWatcher):
             if self._finished():
                 return self
             self._step()
-        raise AssertionError("the workers make no progress though nothing fails")
+        raise AssertionError("no progress, though nothing fails")
 
     def _record(self, partition, offset):
         kind = self.random.random()
@@ -227,6 +247,7 @@ def simulate(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "in_background", model.in_foreground)
         monkeypatch.setattr(module, "WAIT_SECONDS", 0)
     monkeypatch.setattr(writers, "STUCK_SECONDS", 0.03)
+    monkeypatch.setattr(setbacks, "RENEWAL_SECONDS", 0.5)
 
     def run(exactly_once, seeds):
         seen = Counter()
@@ -246,7 +267,8 @@ def simulate(tmp_path, monkeypatch):
 @pytest.mark.parametrize("exactly_once", [True, False], ids=["exactly-once", "at-least-once"])
 def test_every_schedule_keeps_the_guarantee(simulate, exactly_once):
     seen = simulate(exactly_once, range(SCHEDULES))
-    for event in ("crashes", "stalls", "rollbacks", "fenced commits", "restores that skipped expired claims"):
+    faults = ("crashes", "stalls", "rollbacks", "fenced commits")
+    for event in (*faults, "renewed consumers", "restores that skipped expired claims"):
         assert seen[event] > SCHEDULES / 100, seen
 
 
@@ -265,8 +287,9 @@ def test_a_seed_repeats_its_schedule(simulate):
             "metadata",
             lambda self, n: f"covenant:1 claims-from={self._indexes[n].end}",
         ),
-        (True, Session, "_reload", lambda self: None),
+        (True, Assignment, "reload", lambda self: None),
         (True, World, "fences", lambda self, member: False),
+        (False, FirstRows, "admit", lambda self, topic, rows: rows),
     ],
     ids=[
         "no acknowledgement",
@@ -274,12 +297,52 @@ def test_a_seed_repeats_its_schedule(simulate):
         "restore starts late",
         "unknown taken as aborted",
         "no fencing",
+        "first rows are overtaken",
     ],
 )
 def test_the_simulation_catches_a_broken_worker(simulate, monkeypatch, exactly_once, owner, method, broken):
     monkeypatch.setattr(owner, method, broken)
     with pytest.raises(AssertionError):
         simulate(exactly_once, range(1000))
+
+
+@pytest.mark.parametrize(
+    ("owner", "remedy"), [(Pace, "failed"), (Writer, "renew"), (model.ModelSource, "renew")]
+)
+def test_progress_needs_each_remedy(simulate, monkeypatch, owner, remedy):
+    monkeypatch.setattr(owner, remedy, lambda *_: None)
+    with pytest.raises(AssertionError, match="no progress"):
+        simulate(True, range(1000))
+
+
+def test_a_cycle_that_can_never_commit_is_explained_until_it_does(tmp_path):
+    (tmp_path / "contract.yaml").write_text(CONTRACT)
+    world = World(0, False, tmp_path / "contract.yaml")
+    world.largest_cycle, world.aborted = 0, lambda reason: None
+    session, said = SimulatedWorker(world).session, []
+    while world.monotonic() < 300:
+        session.turn()
+        said += [session.setback] if world.monotonic() > 20 else []
+    assert all("nothing commits from offset" in each and "Unknown broker error" in each for each in said)
+    assert world.seen["renewed consumers"] == 3
+    world.largest_cycle = 100
+    while world.monotonic() < 310:
+        session.turn()
+    assert (session.setback, session.positions) == (None, {0: 12, 1: 12})
+
+
+def test_time_spent_judging_is_not_called_a_wait_for_kafka(tmp_path, monkeypatch):
+    (tmp_path / "contract.yaml").write_text(CONTRACT)
+    world = World(0, False, tmp_path / "contract.yaml")
+    worker, flushes = SimulatedWorker(world), itertools.count()
+    judge, flush = worker.gate.judge, model.ModelProducer.flush
+    monkeypatch.setattr(worker.gate, "judge", lambda batch: world.sleep(20) or judge(batch))
+    # Each answer comes a moment late, so that every turn ends in a wait.
+    monkeypatch.setattr(model.ModelProducer, "flush", lambda *both: next(flushes) % 2 or flush(*both))
+    for _ in range(100):
+        worker.session.turn()
+        assert worker.session.setback is None
+    assert world.counted
 
 
 @pytest.mark.parametrize(

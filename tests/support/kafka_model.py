@@ -94,13 +94,16 @@ class ModelProducer:
         self._id = fixed.get("transactional.id")
         self._queue = []
         self._transaction = self._broken = None
-        self._wedged = False
+        self._wedged = self._sour = False
+        self._stored_in = set()
+        self._forwarded = 0
 
     def produce(self, topic, value, key, partition, _callback, _alias, timestamp, _headers):
         if self._broken:
             raise failure(KafkaError._STATE)
         if self._world.fails():
             raise BufferError
+        self._forwarded += topic == VALID
         self._queue.append(((topic, partition), Stored(value, key, timestamp, self._transaction)))
 
     def poll(self, _seconds):
@@ -111,6 +114,8 @@ class ModelProducer:
             self.poll(0)
         else:
             self._deliver(len(self._queue))
+            if self._id is None:
+                self._forwarded = 0
         return len(self._queue)
 
     def purge(self, *_):
@@ -127,6 +132,7 @@ class ModelProducer:
         if self._transaction is not None:
             raise self._broken or failure(KafkaError._STATE)
         self._transaction = self._broker.transactions[self._id] = Transaction()
+        self._forwarded = 0
 
     def send_offsets_to_transaction(self, checkpoints, member, _seconds):
         if self._wedge():
@@ -184,18 +190,33 @@ class ModelProducer:
         for log in self._world.random.sample(sorted(batches), len(batches)):
             self._world.upset()
             if code := self._rejection(log, batches[log]):
+                if self._id is None and log not in self._stored_in:
+                    self._overtake(log)
                 self._queue, self._broken = [], failure(code, txn_requires_abort=True)
                 self._report(KafkaError(code), Message(topic=log[0]))
                 return
             self._broker.logs[log] += batches[log]
+            self._stored_in.add(log)
             if self._transaction:
                 self._transaction.logs.add(log)
+
+    def _overtake(self, log):
+        """With no sequence to check it against, the batch behind a failed first one is stored."""
+        behind = [stored for place, stored in self._queue if place == log]
+        if not any(stored.key == POISON for stored in behind):
+            self._broker.logs[log] += behind
 
     def _rejection(self, log, batch):
         if self._transaction and self._transaction.state == "aborted":
             return KafkaError.INVALID_PRODUCER_EPOCH
         if log[0] == VALID and any(stored.key == POISON for stored in batch):
             return KafkaError.INVALID_RECORD
+        # Two errors that mean nothing to the worker, and last until it changes something.
+        self._sour = self._sour or (self._world.fails() and self._world.random.random() < 0.2)
+        if self._sour:
+            return KafkaError.POLICY_VIOLATION
+        if self._forwarded > self._world.largest_cycle:
+            return KafkaError.UNKNOWN
         return KafkaError._MSG_TIMED_OUT if self._world.fails() else None
 
 
@@ -207,6 +228,7 @@ class ModelSource:
         self.listener = None
         self.idle = set()
         self.member = None
+        self._deaf = False
 
     def poll(self, seconds, flowing):
         self._world.upset()
@@ -233,7 +255,11 @@ class ModelSource:
     def checkpoints(self, partitions):
         self._world.upset()
         unstable = [each for each in self._broker.transactions.values() if each.state == "open"]
-        if self._world.fails() or any(each.offsets.keys() & partitions for each in unstable):
+        if (
+            self._goes_deaf()
+            or self._world.fails()
+            or any(each.offsets.keys() & partitions for each in unstable)
+        ):
             raise UnavailableError("the offsets are not stable")
         return {number: self._broker.offsets.get(number, Checkpoint(0)) for number in sorted(partitions)}
 
@@ -246,7 +272,7 @@ class ModelSource:
 
     def commit(self, checkpoints):
         self._world.upset()
-        if self._world.fences(self.member) or self._world.fails():
+        if self._goes_deaf() or self._world.fences(self.member) or self._world.fails():
             raise UnavailableError("the commit failed")
         self._broker.offsets.update(checkpoints)
         self._world.upset()
@@ -254,7 +280,20 @@ class ModelSource:
             raise UnavailableError("the commit's answer was lost")
 
     def transactional_offsets(self, checkpoints):
-        return checkpoints, self.member
+        return checkpoints, None if self._goes_deaf() else self.member
+
+    def renew(self):
+        self._world.seen["renewed consumers"] += 1
+        self.listener.lost(sorted(self._held))
+        if self.member in self._broker.members:
+            self._broker.members.remove(self.member)
+            self._broker.rebalance(self._world.random)
+        self._held, self._deaf = set(), False
+
+    def _goes_deaf(self):
+        """It then keeps its partitions, but the group takes no request from it until it is renewed."""
+        self._deaf = self._deaf or (self._world.fails() and self._world.random.random() < 0.2)
+        return self._deaf
 
     def _follow_group(self):
         broker = self._broker
