@@ -116,7 +116,6 @@ class Cluster:
         self._connect()
 
     def _connect(self) -> None:
-        self._maybe_stranded = False
         self._admin = self.connection.open(AdminClient, fixed={"error_cb": self._note})
         # Only a read_uncommitted client sees past an open transaction to the true end of a log.
         self._offsets = self.connection.open(
@@ -127,6 +126,7 @@ class Cluster:
                 "isolation.level": "read_uncommitted",
             },
         )
+        self._maybe_stranded = False
 
     def __enter__(self) -> "Cluster":
         return self

@@ -58,20 +58,20 @@ class TrailTopic:
         self._name, self._key = name, route.raw.encode()
         self._failure: KafkaError | None = None
         self._connection = cluster.connection
-        self._unacknowledged: list[bytes] = []
-        self._waiting_since = 0.0
         self._connect()
 
     def _connect(self) -> None:
+        unacknowledged: list[bytes] = []
         fixed = {
             "enable.idempotence": True,
             "message.timeout.ms": 0,
             "message.max.bytes": 100 << 20,
             "delivery.report.only.error": False,
-            "on_delivery": partial(self._delivered, self._unacknowledged),
+            "on_delivery": partial(self._delivered, unacknowledged),
         }
         # An entry holds a whole contract, which may only fit compressed. Not every service takes gzip.
         self._producer = self._connection.open(Producer, {"compression.type": "gzip"}, fixed)
+        self._unacknowledged, self._waiting_since = unacknowledged, time.monotonic()
 
     def write(self, lines: list[bytes]) -> None:
         try:
@@ -101,7 +101,6 @@ class TrailTopic:
     def _replace_producer(self) -> list[bytes]:
         """Gives the lines to send again."""
         stuck, lines = self._producer, self._unacknowledged
-        self._unacknowledged, self._waiting_since = [], time.monotonic()
         self._connect()
         discard(stuck)
         return lines
