@@ -77,7 +77,7 @@ class RouteRunner(SessionWatcher):
         self._dispatcher = Dispatcher(
             self._writer, cluster.topic, route.raw, route.valid, self._dead_letters(), codec != "none"
         )
-        self._dispatcher.survey(self._clock.now_ms())
+        self._dispatcher.refresh_limits(self._clock.now_ms())
         self._session = Session(
             self._gate, source, self._writer, self._dispatcher, route.commit_seconds, self, self._clock
         )
