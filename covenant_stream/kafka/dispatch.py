@@ -119,10 +119,10 @@ class Dispatcher:
     def warn_if_past_retention(self, records: Records, verdicts: Sequence[Verdict], now_ms: int) -> None:
         """Once only. A forwarded record keeps its timestamp, and retention counts from that."""
         topic = self._topics[self._valid]
-        if self._warned_of_retention or topic.retention_ms is None or topic.compacted:
+        if self._warned_of_retention or topic.retention_ms is None:
             return
         earliest = now_ms - topic.retention_ms
-        if min(records.timestamps) >= earliest:
+        if min(records.timestamps) >= earliest or not _expires_by_our_timestamps(topic):
             return
         blocked = {verdict.index for verdict in verdicts if verdict.blocked}
         for index, stamp in enumerate(records.timestamps):
@@ -245,6 +245,11 @@ class Dispatcher:
                 theirs, dropped = [], [*dropped, "headers"]
             else:
                 key, dropped = None, [*dropped, "key"]
+
+
+def _expires_by_our_timestamps(topic: Topic) -> bool:
+    deletes = not topic.compacted or "delete" in topic.overrides.get("cleanup.policy", "")
+    return deletes and topic.overrides.get("message.timestamp.type") != "LogAppendTime"
 
 
 def _size_of(headers: Headers) -> int:

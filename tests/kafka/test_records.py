@@ -251,6 +251,8 @@ def test_a_forwarded_record_that_is_past_retention_is_warned_of_once(kafka):
     kafka.produce(topics.raw, [order(0), {**old[0], "value": bad_order(1)}, *old])
     [warning] = [line for line in run_to_end(topics).err.splitlines() if "older than the retention" in line]
     assert "partition 0, offset 2 " in warning
+    restamping = kafka.topic(config={"retention.ms": DAY_MS, "message.timestamp.type": "LogAppendTime"})
+    assert "retention" not in run_to_end(topics._replace(valid=restamping, group=restamping)).err
 
 
 def test_a_warned_record_goes_both_ways(kafka, tmp_path):

@@ -48,7 +48,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not ready to judge {{ $labels.topic }}."
           runbook: |
-            /readyz names the cause, such as Kafka, the schema registry or the uniqueness store.
+            /readyz names the cause, such as Kafka, the schema registry, a deleted topic or a write that keeps failing.
             Mend that, and the worker resumes by itself. Records wait in the raw topic.
 
       # A deleted pod leaves no `up` series, so the second half looks for a route that has vanished.
