@@ -32,7 +32,7 @@ bench: $(VENV)/.dev $(VENV)/.bench ## Compare speed and memory with peers
 fuzz: $(VENV)/.dev ## Hold the fast path to the exact judge over 20 million records
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-chaos: $(VENV)/.dev ## Run three workers through crashes and broker restarts
+chaos: $(VENV)/.dev ## Run three workers on three brokers through crashes, outages and quotas
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 reference: $(VENV)/.dev ## Rewrite the rule reference and the JSON Schema from the code

@@ -1,52 +1,68 @@
-"""The full campaign: python -m tests.chaos [--records N] [--faults N] [--delivery MODE]"""
+"""The full campaign on three brokers: python -m tests.chaos [--rounds N] [--only FAULT] [--delivery MODE]"""
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
-from tests.chaos.campaign import BROKEN_WORKER, BROKER_FAULTS, WORKER, WORKER_FAULTS, Campaign
-from tests.support.kafka_broker import Broker, KafkaUnavailable
-from tests.support.kafka_client import Kafka
+from tests.chaos.campaign import Campaign
+from tests.chaos.cluster_faults import CLUSTER_FAULTS
+from tests.chaos.fleet import BROKEN_WORKER, WORKER, WORKER_FAULTS
+from tests.support.kafka_broker import KafkaUnavailable
+from tests.support.kafka_cluster import ThreeBrokers
 from tests.support.kafka_orders import DELIVERIES
 
-
-def schedule(count, seed):
-    """Every kind in each dozen, in a random order, so that the number of workers stays near three."""
-    dozen, random = [*WORKER_FAULTS, *WORKER_FAULTS, *BROKER_FAULTS], Random(seed)
-    faults = (fault for kinds in cycle([dozen]) for fault in random.sample(kinds, len(kinds)))
-    return list(islice(faults, count))
+ROUND = (*WORKER_FAULTS, *WORKER_FAULTS, *CLUSTER_FAULTS)
 
 
-def main():
+def schedule(rounds, seed):
+    """Every kind in each round, in a random order, so that the number of workers stays near three."""
+    random = Random(seed)
+    return [fault for _ in range(rounds) for fault in random.sample(ROUND, len(ROUND))]
+
+
+def parse_options():
     parser = argparse.ArgumentParser(
-        description="Run workers on real Kafka through faults, and check the result."
+        description="Run workers on three real Kafka brokers through faults, and check the result."
     )
-    parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=1, help=f"each has {len(ROUND)} faults, of every kind")
+    parser.add_argument("--rate", type=int, default=2000, help="records a second")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=(*WORKER_FAULTS, *CLUSTER_FAULTS),
+        metavar="FAULT",
+        help="a round of just these, in this order: %(choices)s",
+    )
     parser.add_argument("--delivery", choices=DELIVERIES, help="default: one campaign for each")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--broken", action="store_true", help="use a worker that forgets its claims")
     options = parser.parse_args()
+    if min(options.rounds, options.rate) < 1:
+        parser.error("--rounds and --rate must be at least 1")
+    return options
+
+
+def main():
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     report = partial(print, flush=True)
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     report(f"logs are in {folder}, which is kept if the campaign fails")
     command = BROKEN_WORKER if options.broken else WORKER
+    faults = options.only * options.rounds if options.only else schedule(options.rounds, options.seed)
     failed = False
-    with Broker(folder / "kafka", heap="1g") as broker:
-        for delivery in [options.delivery] if options.delivery else DELIVERIES:
-            campaign = Campaign(
-                Kafka(broker.address), folder, delivery, options.seed, broker, command, report
-            )
-            problems = campaign.run(
-                options.records, schedule(options.faults, options.seed), count_with_java=True
-            )
-            report(f"{delivery}: {f'FAILED: {dict(problems)}' if problems else 'passed'}")
-            failed |= bool(problems)
+    for delivery in [options.delivery] if options.delivery else DELIVERIES:
+        # A cluster for each, since a campaign that stalls leaves its fault in place.
+        with ThreeBrokers(folder / f"{delivery}-kafka") as cluster:
+            campaign = Campaign(cluster, folder, delivery, options.rate, options.seed, command, report)
+            problems = campaign.run(faults, count_with_java=True)
+        report(f"{delivery}: {f'FAILED: {dict(problems)}' if problems else 'passed'}")
+        failed |= bool(problems)
     if not failed:
         shutil.rmtree(folder)
     return int(failed)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -17,41 +18,67 @@ class Record(NamedTuple):
         return self.key, self.value, self.timestamp
 
 
-def check(raw, valid, dead, exactly_once):
-    """How many records went wrong in each way; empty if none did. Each topic is in offset order."""
-    should_pass, should_block = _expected(raw)
-    passed, blocked = defaultdict(list), defaultdict(list)
-    for record in valid:
-        passed[record.partition].append(record.content)
-    for record in dead:
-        letter = json.loads(record.value)
-        source, rules = letter["source"], {violation["rule"] for violation in letter["violations"]}
-        # Whether a bad event is also a repeat can depend on what a crash left behind, and changes nothing.
-        rule = "min" if "min" in rules else "+".join(sorted(rules))
-        blocked[source["partition"]].append((source["offset"], letter["raw"].encode(), rule))
+def check(raw, valid, dead, exactly_once, resized_at=None):
+    """How many records went wrong in each way; empty if none did. Each topic is in offset order.
 
+    `resized_at` has the offsets that were committed before partitions were first added. From there on,
+    the topics' partition counts may differ, so a record may change partition.
+    """
+    should_pass, should_block = _expected(raw)
+    passed = [(record.partition, record.content) for record in valid]
+    blocked = [(record.partition, _dead_letter(record)) for record in dead]
     problems = Counter()
     for topic, wanted, found in (("validated", should_pass, passed), ("dead-letter", should_block, blocked)):
-        for partition in wanted.keys() | found.keys():
-            expected, firsts = wanted[partition], list(dict.fromkeys(found[partition]))
-            problems[f"missing from the {topic} topic"] += len(set(expected) - set(firsts))
-            problems[f"wrongly in the {topic} topic"] += len(set(firsts) - set(expected))
-            if set(firsts) == set(expected):
-                problems[f"out of order in the {topic} topic"] += sum(map(tuple.__ne__, firsts, expected))
-            if exactly_once:
-                problems[f"twice in the {topic} topic"] += len(found[partition]) - len(firsts)
+        for kind, count in _compare(wanted, found, exactly_once, resized_at).items():
+            problems[f"{kind} the {topic} topic"] = count
     return +problems
 
 
 def _expected(raw):
-    """An event passes if its amount is not negative and no event with its id has passed."""
-    should_pass, should_block, claimed = defaultdict(list), defaultdict(list), set()
+    """An event passes if its amount is not negative and no event with its id has passed.
+
+    Gives what each topic should hold, with the raw record that it comes from.
+    """
+    should_pass, should_block, claimed, homes = {}, {}, set(), {}
     for record in raw:
         event = json.loads(record.value)
+        if homes.setdefault(event["id"], record.partition) != record.partition:
+            raise ValueError(f"{event['id']} is in two partitions, so no one verdict is the right one")
         rule = "min" if event["amount"] < 0 else "unique" if event["id"] in claimed else None
         if rule:
-            should_block[record.partition].append((record.offset, record.value, rule))
+            should_block[record.partition, record.offset, record.value, rule] = record
         else:
-            should_pass[record.partition].append(record.content)
+            should_pass[record.content] = record
             claimed.add(event["id"])
     return should_pass, should_block
+
+
+def _dead_letter(record):
+    letter = json.loads(record.value)
+    source, rules = letter["source"], {violation["rule"] for violation in letter["violations"]}
+    # Whether a bad event is also a repeat can depend on what a crash left behind, and changes nothing.
+    rule = "min" if "min" in rules else "+".join(sorted(rules))
+    return source["partition"], source["offset"], letter["raw"].encode(), rule
+
+
+def _compare(wanted, found, exactly_once, resized_at):
+    copies = Counter(content for _, content in found)
+    firsts = [(partition, content) for partition, content in dict.fromkeys(found) if content in wanted]
+    moved = [wanted[content] for partition, content in firsts if partition != wanted[content].partition]
+
+    def may_move(source):
+        return resized_at is not None and source.offset >= resized_at.get(source.partition, 0)
+
+    paths = defaultdict(list)
+    for partition, content in firsts:
+        source = wanted[content]
+        # A replay under other partition counts can put new neighbours behind a record's first copy.
+        if not (moved and copies[content] > 1 and may_move(source)):
+            paths[source.partition, partition].append(source.offset)
+    return {
+        "missing from": len(wanted.keys() - copies.keys()),
+        "wrongly in": len(copies.keys() - wanted.keys()),
+        "in the wrong partition of": sum(not may_move(source) for source in moved),
+        "out of order in": sum(one > other for path in paths.values() for one, other in pairwise(path)),
+        "twice in": len(found) - len(copies) if exactly_once else 0,
+    }

@@ -4,27 +4,67 @@ import json
 
 import pytest
 
-from tests.chaos.campaign import BROKEN_WORKER, WORKER_FAULTS, Campaign
+from tests.chaos import campaign
+from tests.chaos.campaign import Campaign
 from tests.chaos.checker import Record, check
-from tests.support.kafka_broker import Broker
-from tests.support.kafka_client import Kafka
+from tests.chaos.fleet import BROKEN_WORKER, WORKER_FAULTS, Fleet
+from tests.support.kafka_cluster import ThreeBrokers
 
 
-def test_exactly_once_survives_each_kind_of_fault(kafka_jars, tmp_path):
-    with Broker(tmp_path / "kafka") as broker:
-        campaign = Campaign(Kafka(broker.address), tmp_path, "exactly-once", broker=broker)
-        assert campaign.run(30_000, [*WORKER_FAULTS, "restart_broker"], count_with_java=True) == {}
+@pytest.fixture(scope="module")
+def three_brokers(kafka_jars, tmp_path_factory):
+    with ThreeBrokers(tmp_path_factory.mktemp("kafka")) as cluster:
+        yield cluster
 
 
-def test_at_least_once_survives_a_kill_and_a_freeze(kafka, tmp_path):
-    assert Campaign(kafka, tmp_path, "at-least-once").run(10_000, ["kill", "freeze"]) == {}
+@pytest.fixture
+def cluster(three_brokers):
+    """Whole, even if the test before failed in the middle of a fault."""
+    three_brokers.start()
+    return three_brokers
 
 
-def test_a_broken_worker_fails_the_campaign(kafka, tmp_path):
-    problems = Campaign(kafka, tmp_path, "at-least-once", command=BROKEN_WORKER).run(
-        10_000, ["scale_down"] * 3
-    )
+@pytest.fixture(autouse=True)
+def any_pace(monkeypatch):
+    """A busy machine may be slow, so only a stall fails these tests. `make chaos` keeps the limit."""
+    monkeypatch.setattr(campaign, "RECOVERY_SECONDS", float("inf"))
+
+
+def test_exactly_once_survives_each_fault_of_a_worker_and_a_restart(cluster, tmp_path):
+    faults = [*WORKER_FAULTS, "restart_cluster"]
+    assert Campaign(cluster, tmp_path, "exactly-once").run(faults, count_with_java=True) == {}
+
+
+def test_exactly_once_survives_a_lost_coordinator_and_added_partitions(cluster, tmp_path):
+    faults = ["kill_transaction_coordinator", "add_partitions"]
+    assert Campaign(cluster, tmp_path, "exactly-once").run(faults) == {}
+
+
+def test_at_least_once_survives_a_kill_a_freeze_and_a_lost_leader(cluster, tmp_path):
+    faults = ["kill", "freeze", "kill_changelog_leader"]
+    assert Campaign(cluster, tmp_path, "at-least-once").run(faults) == {}
+
+
+def test_a_broken_worker_fails_the_campaign(cluster, tmp_path):
+    problems = Campaign(cluster, tmp_path, "at-least-once", command=BROKEN_WORKER).run(["scale_down"] * 3)
     assert problems["wrongly in the validated topic"] > 0
+
+
+def test_an_exit_and_a_slow_recovery_fail_the_campaign(cluster, tmp_path, monkeypatch):
+    def kill_unannounced(fleet):
+        fleet._workers[0].kill()
+
+    monkeypatch.setattr(Fleet, "reload", kill_unannounced)
+    monkeypatch.setattr(campaign, "RECOVERY_SECONDS", 0)
+    problems = Campaign(cluster, tmp_path, "at-least-once").run(["reload"])
+    assert problems == {"workers that exited by themselves": 1, "recoveries slower than 0 s": 2}
+
+
+def test_a_route_that_stands_still_fails_the_campaign(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(Fleet, "scale_up", lambda *_: None)
+    monkeypatch.setattr(campaign, "_HOPELESS_SECONDS", 1)
+    problems = Campaign(cluster, tmp_path, "at-least-once").run([])
+    assert problems == {"stalls that ended the campaign before its records were checked": 1}
 
 
 def event(offset, identity, amount):
@@ -49,6 +89,8 @@ DEAD = [letter(BAD, "min"), letter(REPEAT, "unique")]
         ([FIRST], DEAD, "missing from the validated topic"),
         ([FIRST, OTHER], DEAD[:1], "missing from the dead-letter topic"),
         ([OTHER, FIRST], DEAD, "out of order in the validated topic"),
+        ([FIRST, OTHER], DEAD[::-1], "out of order in the dead-letter topic"),
+        ([FIRST, OTHER._replace(partition=1)], DEAD, "in the wrong partition of the validated topic"),
         ([BAD, FIRST, OTHER], DEAD, "wrongly in the validated topic"),
         ([FIRST, REPEAT, OTHER], DEAD, "wrongly in the validated topic"),
         ([FIRST, OTHER._replace(timestamp=2)], DEAD, "wrongly in the validated topic"),
@@ -64,3 +106,23 @@ def test_only_at_least_once_may_repeat_a_record():
     assert check(RAW, [FIRST, OTHER], DEAD, exactly_once=True) == {}
     assert check(RAW, [FIRST, FIRST, OTHER], DEAD * 2, exactly_once=False) == {}
     assert check(RAW, [FIRST, FIRST, OTHER], DEAD, exactly_once=True) == {"twice in the validated topic": 1}
+
+
+def test_a_record_may_change_partition_only_after_partitions_were_added():
+    valid = [FIRST, OTHER._replace(partition=1)]
+    assert check(RAW, valid, DEAD, True, resized_at={0: 3}) == {}
+    assert check(RAW, valid, DEAD, True, resized_at={0: 4}) == {
+        "in the wrong partition of the validated topic": 1
+    }
+
+
+def test_added_partitions_excuse_no_repeated_id_and_no_disorder():
+    first, repeat, other = (each._replace(partition=1) for each in (FIRST, REPEAT, OTHER))
+    assert "wrongly in the validated topic" in check(RAW, [FIRST, OTHER, repeat], DEAD, False, {})
+    assert check(RAW, [other, first], DEAD, False, {}) == {"out of order in the validated topic": 1}
+    assert check(RAW, [FIRST, OTHER, other], DEAD, True, {}) == {"twice in the validated topic": 1}
+
+
+def test_the_checker_refuses_an_id_in_two_partitions():
+    with pytest.raises(ValueError, match="a is in two partitions"):
+        check([FIRST, REPEAT._replace(partition=1)], [FIRST], [], exactly_once=True)

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import ElectionType, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from tests.support.kafka_broker import Node
 from tests.support.kafka_client import Kafka, unique_name
@@ -57,7 +57,6 @@ class ThreeBrokers:
     def __enter__(self):
         try:
             self.start()
-            self.kafka = Kafka(self.address, {"log_level": 0})
             self._elect_coordinators()
         except BaseException:
             self.__exit__()
@@ -75,6 +74,8 @@ class ThreeBrokers:
         with ThreadPoolExecutor() as pool:
             list(pool.map(Node.start, down))
         self._wait_for_all(lambda view: len(view.brokers) == len(self.brokers), "three brokers")
+        # A client that has seen every broker stop can be stranded, so each start brings a new one.
+        self.kafka = Kafka(self.address, {"log_level": 0})
 
     def topic(self, partitions=1, config=None, name=None, replicas=3):
         """Makes a topic, by default with a minimum ISR of 2, and gives its name once all brokers know it."""
@@ -84,6 +85,10 @@ class ThreeBrokers:
         self.kafka.admin.create_topics([wanted])[name].result(60)
         self._wait_for_all(lambda view: name in view.topics, f"topic {name}")
         return name
+
+    def grow(self, topic, partitions):
+        self.kafka.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
+        self._wait_for_all(lambda view: len(view.topics[topic].partitions) == partitions, "new partitions")
 
     def partitions(self, topic):
         """Each partition's `leader`, `replicas` and `isrs`, by its number."""
@@ -112,6 +117,11 @@ class ThreeBrokers:
             return all(each.leader >= 0 and len(each.isrs) == len(each.replicas) for each in partitions)
 
         self._wait_for_all(in_sync, "every replica to be in sync")
+
+    def spread_leaders(self):
+        """Gives each partition back to its first replica, as Kafka does by itself every five minutes."""
+        self.wait_in_sync()
+        self.kafka.admin.elect_leaders(ElectionType.PREFERRED).result(60)
 
     def _elect_coordinators(self):
         """Kafka makes its own two topics on first use, and only while it has three brokers."""
