@@ -47,6 +47,7 @@ class GroupSource:
         self._connect()
 
     def _connect(self) -> None:
+        self._commit_error: KafkaError | None = None
         self._watch = StrandingWatch(self._cluster.connection, self._topic)
         fixed = {
             **READING,
@@ -54,6 +55,7 @@ class GroupSource:
             "group.id": self._group,
             "partition.assignment.strategy": "cooperative-sticky",
             "error_cb": self._complain,
+            "on_commit": self._note_commit,
         }
         self._consumer = self._cluster.connection.open(Consumer, _DEFAULTS, fixed)
 
@@ -153,14 +155,19 @@ class GroupSource:
         self._pause()
 
     def commit(self, checkpoints: Checkpoints) -> None:
+        """Sends them and reads them back: a synchronous commit blocks for good if its broker stops."""
         try:
-            for each in self._consumer.commit(offsets=self._offsets(checkpoints), asynchronous=False):
-                if each.error is not None:
-                    raise KafkaException(each.error)
+            self._consumer.commit(offsets=self._offsets(checkpoints), asynchronous=True)
+            stored = self._consumer.committed(self._named(checkpoints), 2.0)
+            if all(each.offset == checkpoints[each.partition].offset for each in stored):
+                return
+            error = self._commit_error
         except KafkaException as failure:
             error = error_of(failure)
-            self._check_access(error)
-            raise UnavailableError(f"waiting for Kafka to commit offsets ({error.str()})") from failure
+        if error is None:
+            raise UnavailableError("waiting for Kafka to commit offsets")
+        self._check_access(error)
+        raise UnavailableError(f"waiting for Kafka to commit offsets ({error.str()})")
 
     def transactional_offsets(self, checkpoints: Checkpoints) -> tuple[Any, Any]:
         membership = self._consumer.consumer_group_metadata()
@@ -276,6 +283,9 @@ class GroupSource:
                 f"cannot join group {self._group} ({error.str()}): check session.timeout.ms, "
                 "and that only covenant workers use the group"
             )
+
+    def _note_commit(self, error: KafkaError | None, _: list[TopicPartition]) -> None:
+        self._commit_error = error
 
     def _complain(self, _: KafkaError) -> None:
         self.troubled = True

@@ -311,7 +311,8 @@ def test_a_broker_that_cannot_do_transactions_is_a_clear_error(own_broker):
 def test_a_broker_restart_pauses_the_worker(own_broker, start_worker):
     kafka = Kafka(own_broker.address)
     topics = kafka.route(2)
-    worker = start_worker("-c", ORDERS, *topics.flags, *QUICK_GROUP)
+    # With no interval, the stop is likely to meet a commit on its way.
+    worker = start_worker("-c", ORDERS, *topics.flags, *QUICK_GROUP, "--commit-interval-ms", 0)
     with steady_orders(kafka, topics.raw, flush=False) as sent:
         worker.wait_records(1)
         own_broker.stop()
