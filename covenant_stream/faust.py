@@ -14,8 +14,8 @@ from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError, UnavailableError, import_extra
 from covenant_stream.kafka.cluster import Topic
 from covenant_stream.kafka.dispatch import Dispatcher
-from covenant_stream.kafka.records import Records
-from covenant_stream.kafka.writers import Row, Writer
+from covenant_stream.kafka.records import Records, Row
+from covenant_stream.kafka.writers import Writer
 from covenant_stream.stream.gate import Gate
 from covenant_stream.stream.options import GateOptions
 from covenant_stream.stream.pending import Pending
@@ -83,7 +83,7 @@ class _GateAgent:
         self._dispatcher = Dispatcher(
             cast(Writer, self._outbox), lambda name: Topic(name, 1, max_bytes=limit), raw, valid, dead
         )
-        self._dispatcher.survey(now_ms())
+        self._dispatcher.refresh_limits(now_ms())
         self._partitions: set[int] = set()
         # Outlives a restart of the agent: an event taken from Faust and then dropped would be skipped.
         self._waiting: list[Any] = []

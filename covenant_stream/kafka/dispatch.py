@@ -83,8 +83,6 @@ class Dispatcher:
             # The producer would refuse the new partitions until its own next look at the cluster.
             self._writer.renew()
 
-    survey = refresh_limits
-
     def refusals(self, records: Records, now_ms: int) -> dict[int, str]:
         """The records that cannot go to the validated topic, with the reasons."""
         refused = self._beyond_limits(records, now_ms)

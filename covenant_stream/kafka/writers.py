@@ -13,7 +13,7 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.connection import error_of, is_denial
 from covenant_stream.kafka.first_rows import FirstRows
 from covenant_stream.kafka.ports import Advancing, Checkpoints, Clock, Interrupted, Refused, Source
-from covenant_stream.kafka.records import Row as Row
+from covenant_stream.kafka.records import Row
 from covenant_stream.kafka.stranding import STUCK_SECONDS
 from covenant_stream.stream.background import in_background
 from covenant_stream.stream.pending import Pending

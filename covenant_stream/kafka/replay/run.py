@@ -34,7 +34,7 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
         ranges = whole_topic(cluster, route.dlq_topic)
         sender = None
         if execute:
-            ledger.prepare(cluster, route.dlq_topic)
+            ledger.prepare(cluster, route.dlq_topic, cluster.topic(route.raw))
             sender = Sender(route.connection, raw, ledger.name, retrial.contract)
             cleanup.enter_context(closing(sender))
         # Only after the sender has fenced every other one is the ledger complete.
