@@ -1,0 +1,54 @@
+"""What programs written against a release rely on. The files beside this one were made with that release."""
+
+import json
+import pickle
+
+from covenant_stream import Validator, check, load_contract
+from covenant_stream.engine.window.memory import MemoryWindow
+from covenant_stream.engine.window.rows import keys_by_record
+from tests.released import surface
+from tests.released.surface import FOLDER
+
+CONTRACT = load_contract(FOLDER / "old.yaml")
+LINES = (FOLDER / "records.ndjson").read_bytes().splitlines()
+
+
+def unpickled(name):
+    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+
+
+def broken(validator):
+    return [[(each.field, each.rule) for each in result.violations] for result in validator.judge_all(LINES)]
+
+
+def test_no_flag_name_key_or_metric_has_gone():
+    pinned = set((FOLDER / "surface.txt").read_text().splitlines())
+    assert sorted(pinned - surface.facts()) == []
+
+
+def test_fingerprints_stay_as_stored_windows_have_them(monkeypatch):
+    claimed = []
+    monkeypatch.setattr(MemoryWindow, "claim", lambda _, claims: claimed.append(claims) or [])
+    for record in (LINES[0], json.loads(LINES[0])):
+        assert Validator(CONTRACT).judge(record)
+        claims = claimed.pop()
+        found = {claims.columns[column].name: list(halves) for column, halves in keys_by_record(claims)[0]}
+        assert found == json.loads((FOLDER / "fingerprints.json").read_text())
+
+
+def test_a_pickled_contract_and_validator_load_and_judge():
+    contract = unpickled("contract")
+    assert (contract, contract.hash) == (CONTRACT, CONTRACT.hash)
+    expected = [
+        [],
+        [("id", "max")],
+        [("id", "unique"), ("email", "format")],
+        [("", "record_not_object")],
+    ]
+    assert broken(Validator(contract)) == broken(unpickled("validator")) == expected
+
+
+def test_pickled_results_load():
+    assert unpickled("result").violations == Validator(CONTRACT).judge(LINES[1]).violations
+    assert unpickled("split").clean == LINES[:1]
+    assert unpickled("report").as_json()["per_rule"] == check(LINES, CONTRACT).as_json()["per_rule"]
