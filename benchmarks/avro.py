@@ -15,10 +15,9 @@ import fastavro
 from benchmarks import orders
 from benchmarks.harness import Run, in_turn, print_row, require_same
 from covenant_stream.clock import now_ms
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.protocol import Origins
-from covenant_stream.stream.gate import Gate
-from covenant_stream.stream.options import GateOptions
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.engine.batch import Batch, Origins
+from covenant_stream.gate.gate import Gate
 from tests.support.registry_server import Registry
 
 BATCH = 1000

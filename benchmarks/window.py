@@ -10,8 +10,9 @@ from pathlib import Path
 
 from benchmarks.harness import measure, require_same
 from covenant_stream.contract.model import UniqueWindow
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Claims, KeyColumn, Origins
+from covenant_stream.engine.batch import Origins
+from covenant_stream.unique.memory import MemoryWindow
+from covenant_stream.unique.window import Claims, KeyColumn
 
 DIGEST_SIZE = 16
 KEYS = 5_000_000

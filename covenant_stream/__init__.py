@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from covenant_stream.batch.library import assert_conforms, check
-    from covenant_stream.batch.validator import Result, Split, Validator
+    from covenant_stream.api import Result, Split, Validator, assert_conforms, check
     from covenant_stream.contract.findings import ContractError
     from covenant_stream.contract.loading import load_contract, parse_contract
     from covenant_stream.contract.model import Contract
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
 else:
     # Every command imports this package, so a name is imported only when it is asked for.
     _HOMES = {
-        "batch.library": ("assert_conforms", "check"),
-        "batch.validator": ("Result", "Split", "Validator"),
+        "api": ("Result", "Split", "Validator", "assert_conforms", "check"),
         "contract.findings": ("ContractError",),
         "contract.loading": ("load_contract", "parse_contract"),
         "contract.model": ("Contract",),

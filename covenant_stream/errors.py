@@ -21,3 +21,11 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f'{purpose} needs the "{extra}" extra. In a checkout of covenant-stream, '
             f'run: pip install ".[{extra}]"'
         ) from error
+
+
+class InputError(Exception):
+    """An input cannot be read on. `open_source` adds its name."""
+
+
+class Pending(UnavailableError):
+    """The answer has not come yet. The call has done its waiting, so repeat it at once."""

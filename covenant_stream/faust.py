@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any, cast
 
 from covenant_stream.clock import now_ms
-from covenant_stream.engine.verdict import Batch, Outcome
-from covenant_stream.engine.window.durable import DurableWindow
-from covenant_stream.engine.window.protocol import Origins
-from covenant_stream.errors import CovenantError, UnavailableError, import_extra
-from covenant_stream.kafka.cluster import Topic
-from covenant_stream.kafka.dispatch import Dispatcher
-from covenant_stream.kafka.records import Records, Row
-from covenant_stream.kafka.writers import Writer
-from covenant_stream.stream.gate import Gate
-from covenant_stream.stream.options import GateOptions
-from covenant_stream.stream.pending import Pending
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.engine.batch import Batch, Origins
+from covenant_stream.engine.verdict import Outcome
+from covenant_stream.errors import CovenantError, Pending, UnavailableError, import_extra
+from covenant_stream.gate.gate import Gate
+from covenant_stream.kafka.client.cluster import Topic
+from covenant_stream.kafka.client.records import Outgoing, Records
+from covenant_stream.kafka.delivery.dispatch import Dispatcher
+from covenant_stream.kafka.delivery.writers import Writer
+from covenant_stream.unique.window import DurableWindow
 
 __all__ = ["add_gate"]
 
@@ -65,12 +64,12 @@ class _Outbox:
     """Takes the place of a `Writer`, to keep the dispatcher's rows for Faust's producer."""
 
     def __init__(self) -> None:
-        self.rows: list[tuple[str, Row]] = []
+        self.rows: list[tuple[str, Outgoing]] = []
 
     def fit_batches(self, _max_bytes: int | None) -> None:
         """Faust sizes its own batches."""
 
-    def write(self, topic: str, rows: Iterable[Row]) -> None:
+    def write(self, topic: str, rows: Iterable[Outgoing]) -> None:
         self.rows += ((topic, row) for row in rows)
 
 
@@ -135,8 +134,8 @@ class _GateAgent:
             refused = self._dispatcher.refusals(records, origins.now_ms)
             try:
                 # In a thread, since waiting for a schema registry must not stall the app's other agents.
-                batch = Batch(records.values, origins, records.headers, refused)
-                return await asyncio.to_thread(self._gate.judge, batch)
+                batch = Batch(records.values, origins, records.headers)
+                return await asyncio.to_thread(self._gate.judge, batch, refused)
             except UnavailableError as outage:
                 if str(outage) != logged:
                     logged = str(outage)

@@ -11,15 +11,19 @@ import pytest
 from pyarrow import parquet
 
 from covenant_stream import Validator, check
-from covenant_stream.batch.columns.plain import plain_batch
-from covenant_stream.batch.columns.screen import suspect_rows
-from covenant_stream.batch.columns.values import records_of
-from covenant_stream.batch.readers import arrow_files, csv_text
+from covenant_stream.contract.field_parsing import FIELD_KEYS
 from covenant_stream.contract.rules import RULES
+from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.engine.record_check import RecordCheck
+from covenant_stream.files.columns.plain import plain_batch
+from covenant_stream.files.columns.screen import suspect_rows
+from covenant_stream.files.columns.values import records_of
+from covenant_stream.files.readers import arrow_files, csv_text
 from tests.support.cli import covenant
 from tests.support.tables import as_csv, as_ndjson, contract_of, faults
 
+DESCRIPTIVE = {"closed", "deprecated", "description", "semantics", "steward", "unit"}
+"""Terms that no verdict depends on."""
 EDGE = 2**63
 INSTANTS = [
     "2024-01-01T00:00:00Z",
@@ -82,6 +86,7 @@ SCALARS = [
     Column("float", FLOAT_RULES, [0, 100, -1, 2**53, 2**53 + 1, 2**53 + 2], pa.int64()),
     Column("decimal", DECIMAL_RULES, list(map(Decimal, DECIMALS)), pa.decimal128(30, 20)),
     Column("decimal", DECIMAL_RULES, [*DECIMALS, "+1.", "1e2", "abc", "007"], pa.string()),
+    Column("integer, whole_floats: true", NUMBER_RULES, [0.0, 5.0, 1e20, 0.5], pa.float64()),
     Column("boolean", ["allowed: [true]"], [True, False], pa.bool_()),
     Column("timestamp", TIME_RULES, INSTANTS, pa.timestamp("ms", "Asia/Tokyo"), datetime.fromisoformat),
     Column("timestamp", TIME_RULES, [*INSTANTS, "2024-01-01 05:30:00+05:30", "2024-01-01"], pa.string()),
@@ -151,6 +156,12 @@ def members(chance, depth, may_be_unique=False):
     }
     unique = {name: "unique: true, " * (may_be_unique and chance.random() < 0.3) for name in shapes}
 
+    handling = {
+        name: chance.choice([""] * 8 + ["sensitive: true, ", "on_violation: warn, "]) for name in shapes
+    }
+
+    terms = {name: unique[name] + handling[name] for name in shapes}
+
     def draw():
         pairs = {
             name: each.draw() if chance.random() < 0.85 else (None, None) for name, each in shapes.items()
@@ -159,19 +170,37 @@ def members(chance, depth, may_be_unique=False):
         return written, {name: pair[1] for name, pair in pairs.items()}
 
     fields = ", ".join(
-        f"{name}: {{{each.definition}, {unique[name]}{flags[name]}}}" for name, each in shapes.items()
+        f"{name}: {{{each.definition}, {terms[name]}{flags[name]}}}" for name, each in shapes.items()
     )
     return Shape(fields, pa.struct({name: each.arrow for name, each in shapes.items()}), draw)
 
 
+def anything(chance):
+    """Type `any`, free or with `one_of`. A table's column holds one of the types that it takes."""
+    held = chance.choice([each for each in SCALARS if each.type in ("string", "uuid")] + [None])
+    if held:
+        return Shape("type: any", held.arrow, lambda: (chance.choice(held.values),) * 2)
+    variants = {}
+    while len(variants) < 2:
+        variant = scalar(chance)
+        variants.setdefault(variant.definition.split(",")[0], variant)
+        variants = {
+            name: each for name, each in variants.items() if name[6:] in ("integer", "boolean", "date")
+        }
+    listed = ", ".join(f"{{{each.definition}}}" for each in variants.values())
+    return chance.choice(list(variants.values()))._replace(definition=f"type: any, one_of: [{listed}]")
+
+
 def shape(chance, depth):
     roll = chance.random()
+    if roll < 0.12:
+        return anything(chance)
     if depth > 2 or roll < 0.7:
         return scalar(chance)
     if roll < 0.87:
         return container(chance, depth)
-    inside = members(chance, depth)
-    return inside._replace(definition=f"type: object, fields: {{{inside.definition}}}")
+    inside, strict = members(chance, depth), chance.choice(["true", "false"])
+    return inside._replace(definition=f"type: object, strict: {strict}, fields: {{{inside.definition}}}")
 
 
 def case(seed):
@@ -179,6 +208,7 @@ def case(seed):
     chance = random.Random(seed)
     record = members(chance, 0, may_be_unique=True)
     extras = ["strict: true", "unique_together: [[a, n]]", "checks: [{name: odd, expr: 'this.n != 1'}]", ""]
+    extras.append("quality: [{field: a, min_completeness: 0.8}]")
     contract = contract_of(f"{record.definition}, n: {{type: integer}}", chance.choice(extras))
     pairs = [[each | {"n": number % 3} for each in record.draw()] for number in range(25)]
     table = pa.Table.from_pylist([pair[1] for pair in pairs], pa.schema([*record.arrow, ("n", pa.int64())]))
@@ -188,19 +218,24 @@ def case(seed):
 def test_formats_and_the_library_find_the_same_violations(tmp_path, monkeypatch):
     monkeypatch.setattr(arrow_files, "BATCH_ROWS", 11)
     monkeypatch.setattr(csv_text, "_CHUNK_BYTES", 1)
-    rules_broken, cleared = set(), 0
-    for seed in range(200):
+    rules_broken, drawn, cleared = set(), set(), 0
+    for seed in range(300):
         contract, records, table = case(seed)
         (tmp_path / "t.ndjson").write_bytes(as_ndjson(records))
         (tmp_path / "t.json").write_bytes(b"[" + as_ndjson(records).strip().replace(b"\n", b",\n") + b"]")
         (tmp_path / "t.csv").write_bytes(as_csv(table.column_names, records))
         parquet.write_table(table, tmp_path / "t.parquet")
-        expected = faults(check(tmp_path / "t.ndjson", contract))
+        report = check(tmp_path / "t.ndjson", contract)
+        expected = faults(report)
         for data in (tmp_path / "t.json", tmp_path / "t.csv", tmp_path / "t.parquet", table, records):
-            assert faults(check(data, contract)) == expected, (seed, data)
+            other = check(data, contract)
+            assert (faults(other), other.promises) == (expected, report.promises), (seed, data)
         by_record, by_column = Validator(contract).split(records), Validator(contract).split(table)
         assert list(map(gist, by_column.dead_letters)) == list(map(gist, by_record.dead_letters)), seed
         assert by_column.clean["n"].to_pylist() == [record["n"] for record in by_record.clean]
+        for _, field in contract.model().root.walk():
+            drawn |= {field.type, *(key for key in FIELD_KEYS if getattr(field, key, None))}
+            drawn |= {rule.key for rule in field.rules}
         rules_broken |= {rule for _, _, rule in expected}
         cleared += 25 - len(suspect_rows(plain_batch(table.to_batches()[0]), contract.model().root, False))
     assert rules_broken >= {rule.key for rule in RULES} | {
@@ -210,6 +245,8 @@ def test_formats_and_the_library_find_the_same_violations(tmp_path, monkeypatch)
         "type_mismatch",
     }
     assert cleared > 1000
+    # A new type or term fails here until the generator draws on it.
+    assert {*FIELD_TYPES, *FIELD_KEYS} - drawn == DESCRIPTIVE
 
 
 def gist(dead_letter):

@@ -1,1 +1,1 @@
-"""Files and frames: readers, the check by column, inference, and the library."""
+"""Only for pickles of the first release, which name this package."""

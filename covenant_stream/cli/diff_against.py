@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from covenant_stream.batch.inputs import STDIN, expand, open_source, shown_name
-from covenant_stream.batch.records import chunk_records
-from covenant_stream.batch.source import Chunk, ReadOptions
 from covenant_stream.cli.flags.data import read_options
-from covenant_stream.cli.flags.decoding import decoding_options
 from covenant_stream.clock import now_ms
+from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.config.settings import fill
 from covenant_stream.contract.model import Contract
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch, Outcome, Oversized
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
-from covenant_stream.stream.decoding import Decoders
+from covenant_stream.files.checking import judge_input
+from covenant_stream.files.inputs import STDIN, expand, open_source, shown_name
+from covenant_stream.files.source import ReadOptions
+from covenant_stream.formats.decoders import Decoders
+from covenant_stream.unique.keys import UniqueJudge
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]+")
 
@@ -31,7 +31,7 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
     name = settings["against"]
     trial = Trial(old, new, settings["model"], shown_name(name))
     sides = [(old, trial.old_model), (new, trial.model)]
-    decoders = Decoders(decoding_options(settings))
+    decoders = Decoders(fill(DecodingOptions, settings))
     has_cluster = settings["brokers"] or settings["kafka_config"] or settings["kafka"]
     is_name = _TOPIC_NAME.fullmatch(name) and name != STDIN and not settings["catalog"]
     if is_name and has_cluster and not os.path.isfile(name):
@@ -47,60 +47,36 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
 
 def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str, options: ReadOptions) -> None:
     """Keys and lateness are judged as `check` judges them. Rows are numbered on from the last file."""
-    judges = [
-        Judge(
-            contract,
-            model,
-            window=MemoryWindow(None),
-            decoder=decoders.for_model(contract.model(model)),
-            lateness=False,
-        )
-        for contract, model in sides
-    ]
+    judges = _judges(sides, decoders, in_stream=False)
     columns = {name for judge in judges for name in judge.model.fields}
     with open_source(path, options, columns) as source:
         for chunk in source.chunks:
-            first = trial.records
-            before, after = (_settled(judge, _judge_chunk(judge, chunk, first)) for judge in judges)
-            trial.add(before, after, Origins(range(first, first + after.count), 0))
-
-
-def _judge_chunk(judge: Judge, chunk: Chunk, first: int) -> Outcome:
-    if isinstance(chunk, bytes | Oversized):
-        return judge.judge_lines(chunk, first, 0)[0]
-    # Row by row, so that a missing column counts against every record and not once for the file.
-    records = chunk_records(chunk, judge.model)
-    return judge.judge_records(records, Origins(range(first, first + len(records)), 0))
+            # No column is excused, so a missing one counts against every record and not once for the file.
+            before, after = (
+                judge.judge(judge_input(chunk, judge.model, trial.records, 0)) for judge in judges
+            )
+            trial.add(before, after)
 
 
 def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping[str, Any]) -> None:
     """Keys and lateness are judged as a worker judges them."""
-    from covenant_stream.cli.kafka_connection import connection_of
-    from covenant_stream.kafka.cluster import Cluster
-    from covenant_stream.kafka.reader import most_recent, read_topic, whole_topic
+    from covenant_stream.config.connection import connection_of
+    from covenant_stream.kafka.client.cluster import Cluster
+    from covenant_stream.kafka.client.reader import most_recent, read_topic, whole_topic
 
-    judges = [
-        Judge(
-            contract,
-            model,
-            window=MemoryWindow(contract.policy.unique_window),
-            decoder=decoders.for_model(contract.model(model)),
-        )
-        for contract, model in sides
-    ]
+    judges = _judges(sides, decoders, in_stream=True)
     topic, sample = settings["against"], settings["sample"]
     with Cluster(connection_of(settings)) as cluster:
         ranges = whole_topic(cluster, topic)
         for records in read_topic(cluster, topic, most_recent(ranges, sample) if sample else ranges):
             origins = Origins(records.offsets, now_ms(), records.partitions, records.timestamps)
             batch = Batch(records.values, origins, records.headers)
-            before, after = (
-                _settled(judge, decoders.patiently(partial(judge.judge, batch))) for judge in judges
-            )
-            trial.add(before, after, origins)
+            trial.add(*(decoders.patiently(partial(judge.judge, batch)) for judge in judges))
 
 
-def _settled(judge: Judge, outcome: Outcome) -> Outcome:
-    if judge.window is not None:
-        judge.window.commit()
-    return outcome
+def _judges(sides: Sides, decoders: Decoders, in_stream: bool) -> list[UniqueJudge]:
+    judges = (
+        Judge(contract, model, decoder=decoders.for_model(contract.model(model)), lateness=in_stream)
+        for contract, model in sides
+    )
+    return [UniqueJudge(judge, expiring=in_stream) for judge in judges]

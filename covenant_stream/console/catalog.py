@@ -7,14 +7,14 @@ from typing import Any
 
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract
+from covenant_stream.dead_letters.masking import Masker
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.consumers import by_tier, consumers_of
 from covenant_stream.evolution.sources import load_manifests
-from covenant_stream.stream.dead_letters.masking import Lens
-from covenant_stream.stream.reload import FileWatch
+from covenant_stream.gate.contract_file import FileWatch
 
 
-class Catalog:
+class LiveCatalog:
     """`refresh` is for one thread; the attributes are replaced whole, so any may read them."""
 
     def __init__(self, paths: Sequence[Path], consumers: Sequence[str]) -> None:
@@ -53,4 +53,4 @@ class Catalog:
 
     def _publish(self) -> None:
         self.contracts = {contract.id: contract for contract in self._loaded.values()}
-        self.lens = Lens(self._loaded.values())
+        self.masker = Masker(self._loaded.values())

@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from covenant_stream.stream.dead_letters.files import Batch, FileTail
-from covenant_stream.stream.dead_letters.letter import Letter, Repeats, Stray
-from covenant_stream.stream.dead_letters.masking import Lens, Shown
+from covenant_stream.dead_letters.file_reader import FileTail, Letters
+from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
+from covenant_stream.dead_letters.masking import Masker, Shown
 
 if TYPE_CHECKING:
-    from covenant_stream.kafka.connection import Connection
+    from covenant_stream.config.connection import Connection
 
 KEPT_LETTERS = 5000
 _KEPT_BYTES = 32 * 1024 * 1024
@@ -27,12 +27,12 @@ class Inbox:
         self._letters: dict[int, Letter] = {}
         self._by_age: list[tuple[int, int]] = []
         self._shown: dict[int, Shown] = {}
-        self._lens: Lens | None = None
+        self._masker: Masker | None = None
         self._repeats = Repeats()
         self._bytes = self._last_id = 0
         self.unreadable = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Letters) -> None:
         with self._lock:
             for letter in batch:
                 if isinstance(letter, Stray):
@@ -47,13 +47,13 @@ class Inbox:
                 self._bytes -= len(self._letters.pop(oldest).line)
                 self._shown.pop(oldest, None)
 
-    def newest_first(self, lens: Lens) -> dict[int, Shown]:
+    def newest_first(self, masker: Masker) -> dict[int, Shown]:
         """By an id that stays with a letter. A new lens masks them all afresh."""
         with self._lock:
-            if lens is not self._lens:
-                self._lens, self._shown = lens, {}
+            if masker is not self._masker:
+                self._masker, self._shown = masker, {}
             for number in self._letters.keys() - self._shown.keys():
-                self._shown[number] = lens.show(self._letters[number])
+                self._shown[number] = masker.show(self._letters[number])
             return {number: self._shown[number] for _, number in sorted(self._by_age, reverse=True)}
 
 
@@ -62,7 +62,7 @@ class FileFeed:
         self.name = str(path)
         self._tail = FileTail(path, _KEPT_BYTES // 4)
 
-    def batches(self, stopping: threading.Event) -> Iterator[Batch]:
+    def batches(self, stopping: threading.Event) -> Iterator[Letters]:
         """Ends when `stopping` is set. After a `CovenantError`, a new call goes on from where this was."""
         while not stopping.is_set():
             batch = self._tail.read()
@@ -78,16 +78,16 @@ class TopicFeed:
     """It joins no group and commits nothing."""
 
     def __init__(self, connection: "Connection", topic: str) -> None:
-        from covenant_stream.kafka.cluster import Cluster
+        from covenant_stream.kafka.client.cluster import Cluster
 
         self.name = f"topic {topic}"
         self._topic = topic
         self._cluster = Cluster(connection, patience=3.0)
         self._next: dict[int, int] = {}
 
-    def batches(self, stopping: threading.Event) -> Iterator[Batch]:
-        from covenant_stream.kafka.letters import letters_of
-        from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
+    def batches(self, stopping: threading.Event) -> Iterator[Letters]:
+        from covenant_stream.kafka.client.reader import TopicReader, most_recent, whole_topic
+        from covenant_stream.kafka.dead_letter_topic import letters_of
 
         while not stopping.is_set():
             recent = most_recent(whole_topic(self._cluster, self._topic), 2 * KEPT_LETTERS)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from covenant_stream.kafka.connection import Connection
+    from covenant_stream.config.connection import Connection
 
 
 @dataclass(frozen=True, kw_only=True)

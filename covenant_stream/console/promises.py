@@ -7,7 +7,7 @@ from covenant_stream.console.readings import Clause, Reading
 from covenant_stream.contract.durations import format_duration
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.quality import BREACHED, HELD, UNKNOWN, Measured, Meter
-from covenant_stream.stream.promises import FRESHNESS, MAX_SILENCE
+from covenant_stream.observe.promises import FRESHNESS, MAX_SILENCE
 
 _AGES = (FRESHNESS, MAX_SILENCE)
 _WORST_FIRST = (BREACHED, HELD, UNKNOWN)

@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from covenant_stream.engine.quality import BREACHED, HELD, UNKNOWN
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.promises import FRESHNESS, MAX_SILENCE
-from covenant_stream.stream.stats import BUCKET_SECONDS, STATS_VERSION
+from covenant_stream.observe.promises import FRESHNESS, MAX_SILENCE
+from covenant_stream.observe.stats import BUCKET_SECONDS, STATS_VERSION
 
 _MOST_BYTES = 16 * 1024 * 1024
 _ANSWER_SECONDS = 2.0

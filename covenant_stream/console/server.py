@@ -14,7 +14,7 @@ from covenant_stream.console import views
 from covenant_stream.console.options import ConsoleOptions
 from covenant_stream.console.watch import Watch
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.endpoints import BackgroundServer, QuietHandler
+from covenant_stream.observe.endpoints import BackgroundServer, QuietHandler
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9465)
 

@@ -9,11 +9,11 @@ from covenant_stream.console.promises import promises
 from covenant_stream.console.readings import Reading
 from covenant_stream.console.watch import Watch
 from covenant_stream.contract.wording import printable
+from covenant_stream.dead_letters.listing import record_lines
+from covenant_stream.dead_letters.masking import Shown
+from covenant_stream.dead_letters.selection import Selection
 from covenant_stream.engine.quality import BREACHED
-from covenant_stream.stream.dead_letters.listing import record_lines
-from covenant_stream.stream.dead_letters.masking import Shown
-from covenant_stream.stream.dead_letters.selection import Selection
-from covenant_stream.stream.observer import per_rule
+from covenant_stream.observe.observer import per_rule
 
 Query = Mapping[str, str]
 
@@ -25,7 +25,7 @@ _MOST_CONTRACTS = 200
 
 def overview(watch: Watch, query: Query) -> dict[str, Any]:
     """Every contract in brief, and in full the one that is asked for, or else the first with traffic."""
-    letters = list(watch.inbox.newest_first(watch.catalog.lens).values())
+    letters = list(watch.inbox.newest_first(watch.catalog.masker).values())
     known = sorted(watch.catalog.contracts.keys() | watch.counters.contract_ids())
     ids = list(dict.fromkeys([*known, *sorted({each.contract_id for each in letters})]))[:_MOST_CONTRACTS]
     busy = watch.counters.contract_ids() | {each.contract_id for each in letters}
@@ -50,7 +50,7 @@ def letter_list(watch: Watch, query: Query) -> dict[str, Any]:
     )
     # Read first, so that the count never covers lines that the list has not reached.
     unreadable = watch.inbox.unreadable
-    letters = watch.inbox.newest_first(watch.catalog.lens)
+    letters = watch.inbox.newest_first(watch.catalog.masker)
     own = {number: shown for number, shown in letters.items() if shown.contract_id == query.get("contract")}
     matching = [(number, shown) for number, shown in own.items() if selection.takes(shown)]
     return {
@@ -63,7 +63,7 @@ def letter_list(watch: Watch, query: Query) -> dict[str, Any]:
 
 
 def letter(watch: Watch, query: Query) -> dict[str, Any] | None:
-    shown = watch.inbox.newest_first(watch.catalog.lens).get(_whole(query.get("id"), 0))
+    shown = watch.inbox.newest_first(watch.catalog.masker).get(_whole(query.get("id"), 0))
     if shown is None:
         return None
     payload, source = shown.payload, shown.source

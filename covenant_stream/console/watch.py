@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from covenant_stream.console.catalog import Catalog
+from covenant_stream.console.catalog import LiveCatalog
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import FileFeed, Inbox, TopicFeed
 from covenant_stream.console.options import ConsoleOptions
@@ -17,7 +17,7 @@ _POLL_SECONDS = 1.0
 
 class Watch:
     def __init__(self, options: ConsoleOptions) -> None:
-        self.catalog = Catalog(options.contracts, options.consumers)
+        self.catalog = LiveCatalog(options.contracts, options.consumers)
         self.counters = Counters(
             [*map(StatsSource, options.stats_files), *map(MetricsSource, options.metrics_urls)]
         )

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from covenant_stream.contract.field_parsing import FIELD_KEYS
-from covenant_stream.contract.kinds import KINDS
 from covenant_stream.contract.model import BLOCK, WARN
 from covenant_stream.contract.model_parsing import CHECK_KEYS, MODEL_KEYS, SLA_KEYS, THRESHOLD_KEYS
 from covenant_stream.contract.parsing import (
@@ -16,27 +15,32 @@ from covenant_stream.contract.parsing import (
     WINDOW_KEYS,
 )
 from covenant_stream.contract.rules import RULES
+from covenant_stream.contract.types import FIELD_TYPES
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
-_TEXT: Schema = {"type": ["string", "number"]}
-_FLAG: Schema = {"type": "boolean"}
-_COUNT: Schema = {"type": "integer", "minimum": 0}
-_SHARE: Schema = {"type": "number", "minimum": 0, "maximum": 1}
-_VERSION: Schema = {"type": "string", "pattern": r"^[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?$"}
-_DURATION: Schema = {"type": "string", "pattern": "^[0-9P]", "examples": ["90s", "15m", "24h", "7d", "PT1H"]}
-_FIELD: Schema = {"$ref": "#/definitions/field"}
+_TEXT: JsonSchema = {"type": ["string", "number"]}
+_FLAG: JsonSchema = {"type": "boolean"}
+_COUNT: JsonSchema = {"type": "integer", "minimum": 0}
+_SHARE: JsonSchema = {"type": "number", "minimum": 0, "maximum": 1}
+_VERSION: JsonSchema = {"type": "string", "pattern": r"^[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?$"}
+_DURATION: JsonSchema = {
+    "type": "string",
+    "pattern": "^[0-9P]",
+    "examples": ["90s", "15m", "24h", "7d", "PT1H"],
+}
+_FIELD: JsonSchema = {"$ref": "#/definitions/field"}
 
 
-def _list_of(item: Schema, least: int = 0) -> Schema:
+def _list_of(item: JsonSchema, least: int = 0) -> JsonSchema:
     return {"type": "array", "items": item} | ({"minItems": least} if least else {})
 
 
-def _named(entry: Schema, least: int = 0) -> Schema:
+def _named(entry: JsonSchema, least: int = 0) -> JsonSchema:
     return {"type": "object", "additionalProperties": entry} | ({"minProperties": least} if least else {})
 
 
-_TERMS: dict[str, tuple[Schema, str]] = {
+_TERMS: dict[str, tuple[JsonSchema, str]] = {
     "covenant": ({"const": FORMAT_VERSION}, "The version of this file format."),
     "id": (_TEXT, "A name that stays the same from version to version."),
     "version": (_VERSION, "The contract's semantic version."),
@@ -60,7 +64,7 @@ _TERMS: dict[str, tuple[Schema, str]] = {
     "freshness": (_DURATION, "The greatest age of the newest event."),
     "late_data_window": (_DURATION, "How far an event's time may lie behind its arrival."),
     "max_silence": (_DURATION, "The longest time without a record."),
-    "type": ({"enum": list(KINDS)}, "The type of the value."),
+    "type": ({"enum": list(FIELD_TYPES)}, "The type of the value."),
     "required": (_FLAG, "Whether the key must be present."),
     "nullable": (_FLAG, "Whether the value may be null."),
     "unique": (_FLAG, "Whether no two records may have the same value."),
@@ -93,14 +97,16 @@ _TERMS: dict[str, tuple[Schema, str]] = {
 } | {rule.key: (dict(rule.term_schema), rule.summary) for rule in RULES}
 
 
-def _section(keys: Collection[str], required: Collection[str] = (), **own: tuple[Schema, str]) -> Schema:
-    terms: Mapping[str, tuple[Schema, str]] = _TERMS | own
+def _section(
+    keys: Collection[str], required: Collection[str] = (), **own: tuple[JsonSchema, str]
+) -> JsonSchema:
+    terms: Mapping[str, tuple[JsonSchema, str]] = _TERMS | own
     properties = {key: terms[key][0] | {"description": terms[key][1]} for key in keys}
     section = {"type": "object", "additionalProperties": False, "properties": properties}
     return section | ({"required": list(required)} if required else {})
 
 
-def editor_schema() -> Schema:
+def editor_schema() -> JsonSchema:
     model = _section(
         MODEL_KEYS,
         ["fields"],

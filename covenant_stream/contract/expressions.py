@@ -1,7 +1,7 @@
 """Cross-field checks in CEL: their lint, and their evaluation on a record."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -11,8 +11,7 @@ from cel_expr_python.ext import ext_math, ext_strings
 from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
-from covenant_stream.contract.kinds import kind_of
-from covenant_stream.contract.model import Field
+from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.values import instant
 from covenant_stream.contract.wording import quoted, suggestion
 
@@ -77,11 +76,18 @@ def lint_expression(expr: str, root: Field) -> Iterator[tuple[bool, str]]:
 
 class Expression:
     def __init__(self, expr: str, root: Field) -> None:
+        self._expr = expr
         self._program = _environment().compile(expr)
         chains = _references(expr)
         self.reads = frozenset(chain[0] for chain in chains if chain) if all(chains) else None
         """The top-level fields that it reads; None if that may be any."""
         self._converters = {name: _converter(field) for name, field in root.fields.items()}
+
+    def reads_any(self, names: Collection[str]) -> bool:
+        if self.reads is not None:
+            return not self.reads.isdisjoint(names)
+        # It takes the record as a whole, as in `this["body"]`, so its words are the only guide.
+        return any(re.search(rf"""[.'"]{re.escape(name)}(?!\w)""", self._expr) for name in names)
 
     def evaluate(self, record: dict[str, Any]) -> bool | str:
         """Whether the record passes, or why that could not be worked out."""
@@ -123,7 +129,7 @@ def _converter(field: Field) -> Callable[[Any], Any]:
     """Gives a value the CEL type that its field declares, whichever way it was written."""
     convert: Callable[[Any], Any] = _untyped
     if field.one_of:
-        by_class = {cls: _converter(variant) for variant in field.one_of for cls in kind_of(variant).classes}
+        by_class = {cls: _converter(variant) for variant in field.one_of for cls in type_of(variant).classes}
         return lambda value: by_class.get(type(value), _untyped)(value)
     if field.type == "timestamp":
         convert = _timestamp
@@ -138,5 +144,5 @@ def _converter(field: Field) -> Callable[[Any], Any]:
         declared = {name: _converter(child) for name, child in field.fields.items()}
         other = _converter(field.values) if field.values else _untyped
         convert = lambda entries: {_key(k): declared.get(k, other)(v) for k, v in entries.items()}  # noqa: E731
-    takes = kind_of(field).takes
+    takes = type_of(field).takes
     return lambda value: convert(value) if takes(value) else _untyped(value)

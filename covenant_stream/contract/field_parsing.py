@@ -2,12 +2,12 @@
 
 from itertools import permutations
 
-from covenant_stream.contract.kinds import KINDS, WHOLE_NUMBER, Kind, kind_of
-from covenant_stream.contract.model import BLOCK, WARN, Field
+from covenant_stream.contract.model import BLOCK, WARN, Field, type_of
 from covenant_stream.contract.rules import RULES
 from covenant_stream.contract.rules.allowed import Allowed
 from covenant_stream.contract.rules.base import Rule, TermError
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER, FieldType
 
 _NOTES = ("description", "semantics", "steward", "unit")
 _STRUCTURE = {
@@ -41,7 +41,7 @@ def parse_fields(parent: Section, strict: bool, repeated: bool = False) -> dict[
 def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field:
     section.require("type")
     section.refuse_blanks(key for key in FIELD_KEYS if key not in ("type", *_NOTES))
-    type_name = section.choice("type", KINDS)
+    type_name = section.choice("type", FIELD_TYPES)
     if type_name is None:
         return Field("any")
     for key, fitting in _STRUCTURE.items():
@@ -56,7 +56,7 @@ def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field
         required=section.flag("required"),
         nullable=section.flag("nullable"),
         unique=section.flag("unique"),
-        rules=_parse_rules(section, WHOLE_NUMBER if whole_floats else KINDS[type_name]),
+        rules=_parse_rules(section, WHOLE_NUMBER if whole_floats else FIELD_TYPES[type_name]),
         fields=parse_fields(section, strict, repeated),
         strict=strict and type_name == "object",
         items=_parse_element(section, "items", strict),
@@ -89,14 +89,14 @@ def _lint(section: Section, field: Field, repeated: bool) -> None:
         )
 
 
-def _parse_rules(section: Section, kind: Kind) -> tuple[Rule, ...]:
+def _parse_rules(section: Section, kind: FieldType) -> tuple[Rule, ...]:
     rules = []
     for rule in RULES:
         term = section.raw.get(rule.key)
         if term is None or rule.is_off(term):
             continue
         if kind.name not in rule.types:
-            fitting = ", ".join(name for name in KINDS if name in rule.types)
+            fitting = ", ".join(name for name in FIELD_TYPES if name in rule.types)
             section.error(rule.key, f"`{rule.key}` does not fit type {kind.name}; it is for: {fitting}")
             continue
         try:
@@ -122,7 +122,7 @@ def _parse_variants(parent: Section, strict: bool, repeated: bool) -> tuple[Fiel
         parent.error("one_of", "is empty, so no value could pass")
     for section in parent.sections("one_of", FIELD_KEYS):
         variant = _parse_field(section, strict, repeated)
-        classes = set(kind_of(variant).classes)
+        classes = set(type_of(variant).classes)
         if section.raw.get("type") == "any" or classes & taken:
             section.error("type", "each entry of `one_of` must take a different kind of JSON value")
         for key in _OF_THE_WHOLE_FIELD:

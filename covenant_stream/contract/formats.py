@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from covenant_stream.contract import format_grammars as grammar
-from covenant_stream.contract.kinds import DATE, KINDS
 from covenant_stream.contract.patterns import compile_re2
+from covenant_stream.contract.types import DATE, FIELD_TYPES
 
 _WHITE_SPACE = r"\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 
@@ -57,11 +57,11 @@ def _is_valid_if_encoded(label: str) -> bool:
 
 
 def _is_rfc3339_time(text: str) -> bool:
-    return KINDS["time"].takes(text) and (text[-1] in "Zz" or text[-6] in "+-")
+    return FIELD_TYPES["time"].takes(text) and (text[-1] in "Zz" or text[-6] in "+-")
 
 
 def _is_rfc3339_timestamp(text: str) -> bool:
-    if not KINDS["timestamp"].takes(text) or text[10] == " ":
+    if not FIELD_TYPES["timestamp"].takes(text) or text[10] == " ":
         return False
     return text[17] != "6" or _is_rfc3339_time(text[11:])
 

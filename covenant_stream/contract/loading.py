@@ -1,5 +1,6 @@
 """From a file or its text to a contract."""
 
+import copyreg
 import os
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,9 @@ from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.parsing import contract_from_document
+
+_AS_WRITTEN = "_as_written"
+"""Marks a contract that its text fully describes. A copy made by `dataclasses.replace` has no such mark."""
 
 
 def lint_contract(
@@ -53,7 +57,9 @@ def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | No
     findings.sort(key=lambda finding: finding.line or 0)
     if contract is None or any(finding.level == "error" for finding in findings):
         return None, None, findings
-    return replace(contract, source=source, text=text), document, findings
+    contract = replace(contract, source=source, text=text)
+    vars(contract)[_AS_WRITTEN] = True
+    return contract, document, findings
 
 
 def parse_contract(text: str, source: str = "<contract>", *, allow_unenforced: bool = False) -> Contract:
@@ -64,3 +70,20 @@ def parse_contract(text: str, source: str = "<contract>", *, allow_unenforced: b
 def load_contract(path: str | os.PathLike[str], *, allow_unenforced: bool = False) -> Contract:
     """A contract from a file. Raises `CovenantError` if it cannot be read or enforced."""
     return parse_contract(read_source(path), str(path), allow_unenforced=allow_unenforced)
+
+
+def _unpickled(text: str, source: str) -> Contract:
+    """Pickles name this function, so it keeps its name and its module."""
+    return parse_contract(text, source, allow_unenforced=True)
+
+
+def _pickled(contract: Contract) -> Any:
+    """As its text, which opens in any later release, however the classes change."""
+    return (
+        (_unpickled, (contract.text, contract.source))
+        if _AS_WRITTEN in vars(contract)
+        else contract.__reduce_ex__(2)
+    )
+
+
+copyreg.pickle(Contract, _pickled)

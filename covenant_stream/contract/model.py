@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from covenant_stream.contract.hashing import sha256
+from covenant_stream.contract.rules.base import Rule
+from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER, FieldType, key_among
 from covenant_stream.errors import CovenantError
-
-if TYPE_CHECKING:
-    from covenant_stream.contract.rules.base import Rule
 
 BLOCK = "block"
 WARN = "warn"
@@ -59,7 +58,7 @@ class Field:
     def holds_sensitive(self) -> bool:
         return any(below.sensitive for _, below in self.walk())
 
-    def locate(self, path: str) -> tuple[tuple[str, Field], ...] | None:
+    def locate(self, path: str) -> Steps | None:
         """The keys and fields that a dotted path leads through, by objects only. A literal key wins."""
         if path in self.fields:
             return ((path, self.fields[path]),)
@@ -67,6 +66,10 @@ class Field:
             if path.startswith(f"{name}.") and (rest := child.locate(path[len(name) + 1 :])):
                 return ((name, child), *rest)
         return None
+
+
+Steps = tuple[tuple[str, Field], ...]
+"""The keys and fields that lead from a record to one of its values."""
 
 
 def join_path(parent: str, name: str) -> str:
@@ -190,3 +193,11 @@ class Contract:
         if name not in self.models:
             raise CovenantError(f'contract {self.id} has no model "{name}"; it has: {known}')
         return self.models[name]
+
+
+def type_of(field: Field) -> FieldType:
+    if field.one_of:
+        return FIELD_TYPES["any"]._replace(
+            key=partial(key_among, [type_of(variant) for variant in field.one_of])
+        )
+    return WHOLE_NUMBER if field.whole_floats else FIELD_TYPES[field.type]

@@ -3,10 +3,10 @@
 from decimal import Decimal
 
 from covenant_stream.contract.field_parsing import parse_fields
-from covenant_stream.contract.kinds import SCALAR, kind_of
-from covenant_stream.contract.model import Check, Field, Model, Sla, Threshold
+from covenant_stream.contract.model import Check, Field, Model, Sla, Threshold, type_of
 from covenant_stream.contract.rules.base import TermError, typed_term
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import SCALAR
 from covenant_stream.contract.wording import quoted, suggestion
 
 MODEL_KEYS = ("fields", "strict", "description", "event_time", "unique_together", "checks", "quality", "sla")
@@ -106,7 +106,7 @@ def _thresholds(section: Section, root: Field) -> list[Threshold]:
         try:
             if field.type not in SCALAR:
                 raise TermError(f"a share cannot be taken of a field of type {field.type}")
-            typed_term(value, kind_of(field))
+            typed_term(value, type_of(field))
         except TermError as error:
             section.error("value", str(error))
     for key in ("field", "value"):

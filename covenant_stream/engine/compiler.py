@@ -11,9 +11,9 @@ from decimal import Decimal
 from itertools import count
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.kinds import Kind, as_double, kind_of
-from covenant_stream.contract.model import Field
+from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.rules.base import Operand
+from covenant_stream.contract.types import FieldType, as_double
 from covenant_stream.engine.places import Place, Reporter
 from covenant_stream.engine.verdict import Violation
 
@@ -105,20 +105,20 @@ class _Generator:
             return _if_chain(nothing, [])
         variants = field.one_of or (field,)
         typed = [
-            (self._guard(kind_of(variant)), self._typed(variant, place.of(variant, place.order), at))
+            (self._guard(type_of(variant)), self._typed(variant, place.of(variant, place.order), at))
             for variant in variants
         ]
-        nouns = " or ".join(kind_of(variant).noun for variant in variants)
+        nouns = " or ".join(type_of(variant).noun for variant in variants)
         mismatch = place.about_value("type_mismatch", f"is not {nouns}", hidden=field.holds_sensitive())
         return _if_chain(typed + nothing, [self._report(mismatch, at)])
 
-    def _guard(self, kind: Kind) -> str:
+    def _guard(self, kind: FieldType) -> str:
         test = " or ".join(f"type(value) is {cls.__name__}" for cls in kind.classes)
         return f"({test}) and {self.bind(kind.accepts)}(value)" if kind.accepts else test
 
     def _typed(self, field: Field, place: Place, at: str) -> list[str]:
         """Checks a value that has the field's type."""
-        view = kind_of(field).view
+        view = type_of(field).view
         operand = Operand("value", "viewed" if view else "value", self.bind)
         conditions = [rule.condition(operand) for rule in field.rules]
         lines = []

@@ -1,22 +1,60 @@
 """Cuts a byte stream into runs of whole lines, in bounded memory."""
 
 import codecs
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from covenant_stream.contract.hashing import sha256
-from covenant_stream.engine.payloads import MAX_RECORD_BYTES
-from covenant_stream.engine.verdict import Oversized
+from covenant_stream.engine.batch import Origins, Oversized
+from covenant_stream.engine.reading import HEAD_BYTES, MAX_RECORD_BYTES, occurrences
+from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError
 
 READ_BYTES = 120 * 1024
 """A good size to feed: it stays in the cache, and below where malloc maps fresh pages for a buffer."""
-_HEAD_BYTES = 1024
 _WRONG_STARTS = {
     codecs.BOM_UTF16_LE + b"{\0": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
     codecs.BOM_UTF16_BE + b"\0{": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
     b"\x1f\x8b\x08": "is gzip-compressed; pass it through `gzip -dc`",
     b"\x28\xb5\x2f\xfd": "is zstd-compressed; pass it through `zstd -dc`",
 }
+
+
+class Lines:
+    """One run from a `LineSplitter`, as a batch. A clean run is never split into its lines."""
+
+    headers = None
+
+    def __init__(self, run: bytes | Oversized, first_row: int, now_ms: int) -> None:
+        self.oversized = run if isinstance(run, Oversized) else None
+        self.text = b"" if isinstance(run, Oversized) else run
+        count = 1 if self.oversized else occurrences(b"\n", self.text)
+        self.origins = Origins(range(first_row, first_row + count), now_ms)
+
+    @cached_property
+    def payloads(self) -> list[bytes]:
+        return self.text.split(b"\n")[:-1]
+
+    def drop_blanks(self, suspects: Sequence[int]) -> bool:
+        """Blank lines are not rows. If one of these lines is blank, drops them all and says so."""
+        if not (suspects and self.text) or all(map(bytes.strip, map(self.payloads.__getitem__, suspects))):
+            return False
+        self.payloads = list(filter(bytes.strip, self.payloads))
+        self.text = b"\n".join([*self.payloads, b""])
+        self.origins = replace(self.origins, offsets=self.origins.offsets[: len(self.payloads)])
+        return True
+
+    def passing(self, outcome: Outcome) -> bytes:
+        """The text of the lines that go on."""
+        blocked = [verdict.index for verdict in outcome.verdicts if verdict.blocked]
+        if not (blocked and self.text):
+            return self.text
+        passing = [*self.payloads, b""]
+        for index in reversed(blocked):
+            del passing[index]
+        return b"\n".join(passing)
 
 
 class LineSplitter:
@@ -59,7 +97,7 @@ class LineSplitter:
     def _skim(self, part: bytes) -> None:
         if not self._overflow:
             self._overflow, self._size = sha256(self._unfinished), len(self._unfinished)
-            self._unfinished = self._unfinished[:_HEAD_BYTES]
+            self._unfinished = self._unfinished[:HEAD_BYTES]
         self._overflow.update(part)
         self._size += len(part)
 

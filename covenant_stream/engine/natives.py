@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from covenant_stream.engine.payloads import MAX_DEPTH, TOO_DEEP
+from covenant_stream.engine.reading import MAX_DEPTH, TOO_DEEP
 
 
 class Opaque:

@@ -9,6 +9,7 @@ from typing import Any
 
 from covenant_stream.contract.model import BLOCK, Field, join_path
 from covenant_stream.contract.wording import VALUE_LIMIT, as_json, quoted, shortened
+from covenant_stream.engine.reading import Unreadable
 from covenant_stream.engine.verdict import UNDECLARED, Violation
 
 LISTED_PER_RECORD = 1000
@@ -119,9 +120,13 @@ class Place:
         return report
 
     def about_record(self) -> Reporter:
-        """Reports a record that is valid JSON but no object."""
+        """Reports a record that is unreadable, or is valid JSON but no object."""
 
         def report(found: list[Violation], value: Any, _position: Position) -> None:
+            if type(value) is Unreadable:
+                blocks = self.blocks or value.always_blocks
+                found.append(Violation("", "record_not_object", value.reason, blocks=blocks))
+                return
             shown = None if self.conceals or value is None else self.show(value)
             message = "the record is not a JSON object" + ("" if self.conceals else f": {quoted(value)}")
             found.append(Violation("", "record_not_object", message, shown, blocks=self.blocks))

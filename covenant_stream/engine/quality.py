@@ -7,10 +7,11 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.durations import format_duration
-from covenant_stream.contract.kinds import KINDS, Kind, kind_of
-from covenant_stream.contract.model import Model, Threshold
+from covenant_stream.contract.model import Model, Threshold, type_of
+from covenant_stream.contract.types import FIELD_TYPES, FieldType
 from covenant_stream.contract.values import epoch_ms
 from covenant_stream.contract.wording import as_json, counted
+from covenant_stream.engine.rows import values_at
 from covenant_stream.engine.verdict import Outcome
 
 PRESENT, EQUAL, VIOLATING = "present", "equal", "violating"
@@ -47,7 +48,7 @@ class Promise(NamedTuple):
         return self.threshold.measure.startswith("min_")
 
     def standing(self, measured: "Measured") -> "Standing":
-        """A threshold that is exactly met holds. Of no rows there is no share."""
+        """A threshold that is exactly met holds. A share is unknown until at least one row is counted."""
         from fractions import Fraction
 
         measure, limit, path, _ = self.threshold
@@ -110,7 +111,7 @@ class Gauge(NamedTuple):
     """Answers one question about a field from that field's values."""
 
     keys: tuple[str, ...]
-    kind: Kind
+    kind: FieldType
     wanted: Any
     """None asks only for a value that is not null."""
 
@@ -149,11 +150,6 @@ class Meter:
         self._event_is_sensitive = any(step.sensitive for _, step in event_steps or ())
 
     @property
-    def needs_records(self) -> bool:
-        """Whether the judge must keep the parsed records, and so do without its fast path."""
-        return bool(self.gauges or self.event_keys)
-
-    @property
     def questions(self) -> list[Question]:
         return [ANY_VIOLATION, *self.gauges] if self.promises else []
 
@@ -163,10 +159,11 @@ class Meter:
         measured = Measured()
         if self.promises:
             measured.count(ANY_VIOLATION, len(outcome.verdicts), rows)
-        if self.needs_records and outcome.records is not None:
-            records = [record for record in outcome.records if record is not None]
+        if paths := [*(gauge.keys for gauge in self.gauges.values()), *filter(None, [self.event_keys])]:
+            projected = outcome.rows.project({keys[0] for keys in paths})
+            records = [record for record in projected if record is not None]
             # A change event that goes on unjudged, such as a delete, has no fields to miss.
-            asked = len(records) + sum(outcome.records[each.index] is None for each in outcome.verdicts)
+            asked = len(records) + sum(projected[each.index] is None for each in outcome.verdicts)
             for question, gauge in self.gauges.items():
                 measured.count(question, gauge.matches(values_at(records, gauge.keys)), asked)
             if self.event_keys:
@@ -185,7 +182,7 @@ class Meter:
 
     def newest_event(self, values: Sequence[Any], now_ms: int) -> int | None:
         """Timestamps that are spelt alike sort as text, so only a new leader of its spelling is parsed."""
-        horizon, takes = self.horizon_ms(now_ms), KINDS["timestamp"].takes
+        horizon, takes = self.horizon_ms(now_ms), FIELD_TYPES["timestamp"].takes
         leaders: dict[tuple[int, str, str], str] = {}
         for text in reversed(values):
             if type(text) is str and len(text) >= 20:
@@ -221,11 +218,5 @@ class Meter:
             question = Question(EQUAL, path, f"(hidden {list(dict.fromkeys(values)).index(wanted) + 1})")
         else:
             question = Question(EQUAL, path, as_json(wanted))
-        self.gauges[question] = Gauge(tuple(name for name, _ in steps), kind_of(steps[-1][1]), wanted)
+        self.gauges[question] = Gauge(tuple(name for name, _ in steps), type_of(steps[-1][1]), wanted)
         return Promise(threshold, question)
-
-
-def values_at(values: list[Any], keys: Sequence[str]) -> list[Any]:
-    for key in keys:
-        values = [value.get(key) if type(value) is dict else None for value in values]
-    return values

@@ -1,13 +1,11 @@
-"""What goes into the judge, and what comes out."""
+"""What comes out of the judge."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from covenant_stream.engine.window.protocol import Origins
-
-Headers = Sequence[tuple[str, bytes | None]]
+from covenant_stream.engine.batch import Oversized
+from covenant_stream.engine.rows import Rows
 
 UNDECLARED = "<undeclared>"
 """The one label that all undeclared keys share."""
@@ -46,17 +44,9 @@ class Violation:
         return entry
 
 
-class Oversized(NamedTuple):
-    """What is kept of a line that was too long to hold."""
-
-    head: bytes
-    size: int
-    sha256: str
-
-
 @dataclass(slots=True)
 class Verdict:
-    """The judgement of a record that broke something. A clean record gets none."""
+    """What one record broke, and whether that stops it. A clean record gets no verdict."""
 
     index: int
     violations: list[Violation]
@@ -69,50 +59,17 @@ class Verdict:
 
 @dataclass(slots=True)
 class Outcome:
-    """The judgement of a batch."""
+    """The verdicts on a batch."""
 
-    count: int
-    verdicts: list[Verdict] = field(default_factory=list)
+    rows: Rows
+    verdicts: list[Verdict]
     """In order of index."""
-    tombstones: int = 0
-    proved: int = 0
-    """Records that the fast path showed clean without parsing them."""
-    records: Sequence[Any] | None = None
-    """With `keep_records`: each parsed record, or None where there was nothing to judge."""
-    skipped: Counter[tuple[str, str]] | None = None
-    """By label and rule, the checks that could not run for fields that the source left out."""
+    tombstones: int
+    proved: int
+    """Rows whose fields an accelerator cleared, so that the exact check did not run on them."""
+    skipped: Counter[tuple[str, str]]
+    """By label and rule, the checks that could not run because the source left a field out."""
 
-
-@dataclass(slots=True)
-class Batch:
-    """Payloads to judge together. None is a tombstone."""
-
-    payloads: Sequence[bytes | None]
-    origins: Origins
-    headers: Sequence[Headers | None] | None = None
-    """They can name a payload's schema."""
-    refused: Mapping[int, str] = field(default_factory=dict)
-    """Records that their destination will not take, by index, with the reason. They are blocked."""
-
-
-@dataclass(slots=True)
-class Decoded:
-    """A decoder's reading of a batch."""
-
-    records: list[Any]
-    """JSON values (see `engine.natives`), one per payload. None for a tombstone or an unreadable one."""
-    unreadable: Mapping[int, str] = field(default_factory=dict)
-    """Why a payload holds no record, without quoting it."""
-    unjudged: Sequence[int] = ()
-    """Records that go on without a verdict. One that is also `releasing` still gives its unique keys."""
-    releasing: Sequence[int] = ()
-    replacing: Sequence[int] = ()
-    """As in `Claims`."""
-    withheld: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """Top-level fields that the source left out of a record: their absence is no violation."""
-    render: Callable[[int], bytes | None] | None = None
-    """The JSON to show in a record's envelope."""
-
-
-Decoder = Callable[[Batch], Decoded]
-"""Reads payloads that are not plain JSON records. Raises `UnavailableError` if it cannot tell yet."""
+    @property
+    def count(self) -> int:
+        return self.rows.count

@@ -11,7 +11,7 @@ Keys = tuple[str, ...]
 ANY_KEY = "*"
 
 
-class Route(NamedTuple):
+class PathMatch(NamedTuple):
     keys: Keys
     fields: tuple[Field, ...]
     """Every definition on the way, the last one included."""
@@ -28,9 +28,9 @@ def inside(inner: Keys, outer: Keys) -> bool:
     return inner[: len(outer)] == outer
 
 
-def resolve(root: Field, path: str) -> Route:
+def resolve(root: Field, path: str) -> PathMatch:
     """As much of a path as is declared. A literal key wins, and `[]` may be left out."""
-    best = Route((), (), False)
+    best = PathMatch((), (), False)
     for name, way in sorted(_children(root), key=lambda child: -len(child[0])):
         if not path.startswith(name):
             continue
@@ -38,10 +38,10 @@ def resolve(root: Field, path: str) -> Route:
         while rest.startswith("[]"):
             rest = rest[2:]
         if not rest:
-            return Route((name,), way, True)
+            return PathMatch((name,), way, True)
         if rest[0] == ".":
             below = resolve(way[-1], rest[1:])
-            route = Route((name, *below.keys), (*way, *below.fields), below.complete)
+            route = PathMatch((name, *below.keys), (*way, *below.fields), below.complete)
             if route.complete:
                 return route
             best = max(best, route, key=lambda found: len(found.keys))

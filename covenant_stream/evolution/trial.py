@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, quoted
 from covenant_stream.engine.verdict import UNDECLARED, Outcome, Violation
-from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.errors import CovenantError
 
 EXAMPLES_PER_RULE = 3
 
 
-class Example(NamedTuple):
+class RecordExample(NamedTuple):
     row: int
     """The offset, in a topic."""
     partition: int | None
@@ -28,11 +27,11 @@ class Example(NamedTuple):
 
 
 @dataclass
-class Cause:
+class ShiftCause:
     field: str
     rule: str
     records: int
-    examples: list[Example]
+    examples: list[RecordExample]
 
 
 @dataclass
@@ -40,10 +39,10 @@ class Shift:
     """The records whose verdict moved in one direction."""
 
     records: int = 0
-    by_rule: dict[tuple[str, str], Cause] = field(default_factory=dict)
+    by_rule: dict[tuple[str, str], ShiftCause] = field(default_factory=dict)
 
     @property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list[ShiftCause]:
         return sorted(self.by_rule.values(), key=lambda cause: (-cause.records, cause.field, cause.rule))
 
     def as_json(self) -> dict[str, Any]:
@@ -75,9 +74,10 @@ class Trial:
             name for each in models for name, below in each.fields.items() if below.holds_sensitive()
         }
 
-    def add(self, old: Outcome, new: Outcome, origins: Origins) -> None:
+    def add(self, old: Outcome, new: Outcome) -> None:
         """The outcomes of one batch under both versions."""
         self.records += new.count - new.tombstones
+        origins = new.rows.origins
         olds, news = ({verdict.index: verdict for verdict in outcome.verdicts} for outcome in (old, new))
         for index in sorted({*olds, *news}):
             before, after = olds.get(index), news.get(index)
@@ -107,10 +107,10 @@ class Trial:
         shift.records += 1
         firsts = {(each.label, each.rule): each for each in reversed(list(violations))}
         for key, violation in firsts.items():
-            cause = shift.by_rule.setdefault(key, Cause(*key, 0, []))
+            cause = shift.by_rule.setdefault(key, ShiftCause(*key, 0, []))
             cause.records += 1
             if len(cause.examples) < EXAMPLES_PER_RULE:
-                cause.examples.append(Example(row, partition, *self._told(violation)))
+                cause.examples.append(RecordExample(row, partition, *self._told(violation)))
 
     def _told(self, violation: Violation) -> tuple[str, str | None]:
         """A judge knows only its own version's secrets, so what may touch either's is withheld here."""

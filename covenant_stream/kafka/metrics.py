@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from covenant_stream.kafka.cycle import Cycle
-from covenant_stream.stream.health import Probe
+from covenant_stream.kafka.delivery.cycle import Cycle
+from covenant_stream.observe.health import Probe
 
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200)
 

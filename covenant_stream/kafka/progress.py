@@ -5,14 +5,14 @@ import re
 import time
 from contextlib import suppress
 
+from covenant_stream.config.route import Route
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka.cluster import Cluster
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import whole_topic
+from covenant_stream.kafka.delivery.session import Session
+from covenant_stream.kafka.delivery.source import GroupSource
 from covenant_stream.kafka.metrics import RouteMetrics
-from covenant_stream.kafka.reader import whole_topic
-from covenant_stream.kafka.route import Route
-from covenant_stream.kafka.session import Session
-from covenant_stream.kafka.source import GroupSource
-from covenant_stream.stream.health import Probe
+from covenant_stream.observe.health import Probe
 
 log = logging.getLogger(__name__)
 

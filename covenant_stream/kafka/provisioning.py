@@ -1,8 +1,8 @@
 """Creates a route's topics, or checks that those which exist are fit for it."""
 
+from covenant_stream.config.route import Route
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster, Topic
-from covenant_stream.kafka.route import Route
+from covenant_stream.kafka.client.cluster import Cluster, Topic
 
 _INHERITED = (
     "max.message.bytes",

@@ -9,33 +9,32 @@ from functools import cached_property, partial
 
 from confluent_kafka import Producer
 
+from covenant_stream.config.route import Route
 from covenant_stream.contract.model import UniqueWindow
-from covenant_stream.engine.window.durable import DurableWindow
-from covenant_stream.engine.window.protocol import Window
-from covenant_stream.errors import CovenantError, UnavailableError
-from covenant_stream.kafka.changelog import ChangelogTopic
-from covenant_stream.kafka.claims import ClaimKeeper
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.cycle import Cycle
-from covenant_stream.kafka.dispatch import Dispatcher, LineFile
-from covenant_stream.kafka.identity import TopicIdentity
-from covenant_stream.kafka.keying import scattered_key
+from covenant_stream.errors import CovenantError, Pending, UnavailableError
+from covenant_stream.gate.gate import Gate
+from covenant_stream.gate.signals import Signals
+from covenant_stream.kafka.client.clients import open_client
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.default_group_check import check_default_group
+from covenant_stream.kafka.delivery.changelog import ChangelogTopic
+from covenant_stream.kafka.delivery.claims import ClaimKeeper
+from covenant_stream.kafka.delivery.cycle import Cycle
+from covenant_stream.kafka.delivery.dispatch import Dispatcher, LineFile
+from covenant_stream.kafka.delivery.ports import Clock
+from covenant_stream.kafka.delivery.session import Session, SessionWatcher
+from covenant_stream.kafka.delivery.source import GroupSource
+from covenant_stream.kafka.delivery.topic_identity import TopicIdentity
+from covenant_stream.kafka.delivery.transactions import ExactlyOnce
+from covenant_stream.kafka.delivery.writers import AtLeastOnce, Writer
 from covenant_stream.kafka.metrics import RouteMetrics
-from covenant_stream.kafka.ports import Clock
+from covenant_stream.kafka.partition_key_check import scattered_key
 from covenant_stream.kafka.progress import Progress
 from covenant_stream.kafka.provisioning import prepare_outputs
-from covenant_stream.kafka.renaming import check_default_group
-from covenant_stream.kafka.route import Route
-from covenant_stream.kafka.session import Session, SessionWatcher
-from covenant_stream.kafka.source import GroupSource
 from covenant_stream.kafka.trail import open_trail
-from covenant_stream.kafka.transactions import ExactlyOnce
-from covenant_stream.kafka.writers import AtLeastOnce, Writer
-from covenant_stream.stream.gate import Gate
-from covenant_stream.stream.health import Probe
-from covenant_stream.stream.observer import Observer
-from covenant_stream.stream.pending import Pending
-from covenant_stream.stream.signals import Signals
+from covenant_stream.observe.health import Probe
+from covenant_stream.observe.observer import Observer
+from covenant_stream.unique.window import DurableWindow, Window
 
 log = logging.getLogger(__name__)
 
@@ -132,13 +131,13 @@ class RouteRunner(SessionWatcher):
     def _dead_letters(self) -> str | LineFile:
         if self.route.dlq is None:
             return self.route.outputs[-1]
-        from covenant_stream.stream.dead_letter_file import DeadLetterFile
+        from covenant_stream.dead_letters.file_writer import DeadLetterFile
 
         return self._cleanup.enter_context(closing(DeadLetterFile(self.route.dlq)))
 
     def _open_writer(self) -> Writer:
         connection = self.route.connection
-        open_producer = partial(connection.open, Producer)
+        open_producer = partial(open_client, connection, Producer)
         if not self.route.exactly_once:
             return AtLeastOnce(open_producer, self._source, self._clock)
         # The group fences stale workers, so each process can have an id of its own.
@@ -160,11 +159,11 @@ class RouteRunner(SessionWatcher):
         """On a reload, an error from here refuses the new contract."""
         route = self.route
         if route.unique_store:
-            from covenant_stream.stream.redis_window import RedisWindow
+            from covenant_stream.unique.redis_window import RedisWindow
 
             namespace = f"{route.raw}:{self._raw.id}:{route.valid}"
             return self._cleanup.enter_context(closing(RedisWindow(route.unique_store, namespace, limits)))
-        from covenant_stream.engine.window.memory import MemoryWindow
+        from covenant_stream.unique.memory import MemoryWindow
 
         if self._changelog is not None:
             self._changelog.prepare(limits.duration_ms)

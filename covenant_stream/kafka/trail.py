@@ -6,16 +6,16 @@ from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.config.route import Route
 from covenant_stream.contract.model import Contract
 from covenant_stream.errors import CovenantError, UnavailableError
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.connection import error_of
-from covenant_stream.kafka.reader import read_topic
-from covenant_stream.kafka.route import Route
-from covenant_stream.kafka.stranding import STUCK_SECONDS
-from covenant_stream.kafka.writers import discard
-from covenant_stream.stream.options import GateOptions
-from covenant_stream.stream.trail import Sink, Trail, TrailFile
+from covenant_stream.kafka.client.broker_loss import STUCK_SECONDS
+from covenant_stream.kafka.client.clients import error_of, open_client
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import read_topic
+from covenant_stream.kafka.delivery.writers import discard
+from covenant_stream.observe.trail import Sink, Trail, TrailFile
 
 _KEPT_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _SYNC_SECONDS = 1.0
@@ -33,7 +33,7 @@ def open_trail(route: Route, cluster: Cluster, options: GateOptions, contract: C
     about = {
         "topic": route.raw,
         "group": route.group_for(contract.id),
-        "delivery": "exactly-once" if route.exactly_once else "at-least-once",
+        "delivery": route.delivery,
     }
     return Trail(
         sink, options.trail_interval, about, lambda partition: cluster.bounds(route.raw, partition)[1]
@@ -70,7 +70,7 @@ class TrailTopic:
             "on_delivery": partial(self._delivered, unacknowledged),
         }
         # An entry holds a whole contract, which may only fit compressed. Not every service takes gzip.
-        self._producer = self._connection.open(Producer, {"compression.type": "gzip"}, fixed)
+        self._producer = open_client(self._connection, Producer, {"compression.type": "gzip"}, fixed)
         self._unacknowledged, self._waiting_since = unacknowledged, time.monotonic()
 
     def write(self, lines: list[bytes]) -> None:

@@ -12,12 +12,12 @@ from confluent_kafka import Producer
 
 from covenant_stream.cli import run
 from covenant_stream.cli.commands.console import _options, command
+from covenant_stream.config.connection import Connection
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import KEPT_LETTERS
 from covenant_stream.console.promises import promises
 from covenant_stream.console.readings import Clause, Reading, StatsSource
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.connection import Connection
 from tests.support.cli import COVENANT
 from tests.support.dead_letters import contract_text, envelopes, order, orders_text, write_lines
 from tests.support.kafka_client import Kafka, Topics

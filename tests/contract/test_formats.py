@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covenant_stream.contract.formats import FORMATS
-from covenant_stream.contract.kinds import KINDS
 from covenant_stream.contract.patterns import compile_re2
+from covenant_stream.contract.types import FIELD_TYPES
 from tests.support.format_differences import DIFFERENCES
 
 ASCII = "".join(map(chr, range(128)))
@@ -27,7 +27,7 @@ LOOSER = {"timestamp": "date-time", "time": "time", "uri": "uri", "email": "emai
 
 
 def accepts(name, text):
-    return bool(FORMATS[name].tester()(text) if name in FORMATS else KINDS[name].takes(text))
+    return bool(FORMATS[name].tester()(text) if name in FORMATS else FIELD_TYPES[name].takes(text))
 
 
 @pytest.mark.parametrize(("name", "suite"), (EXACT | LOOSER).items())

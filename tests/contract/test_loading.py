@@ -9,12 +9,12 @@ from covenant_stream.contract.documents import parse_document
 from covenant_stream.contract.durations import format_duration, parse_duration
 from covenant_stream.contract.field_parsing import FIELD_KEYS
 from covenant_stream.contract.findings import ContractError
-from covenant_stream.contract.kinds import KINDS
 from covenant_stream.contract.loading import lint_contract, load_contract, parse_contract
+from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.contract.writing import inline
 from covenant_stream.engine.judge import Judge
 from tests.support.cli import ROOT
-from tests.support.judging import contract_text
+from tests.support.judging import contract_text, judge_lines
 
 ORDERS = ROOT / "contracts/orders.yaml"
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
@@ -23,7 +23,7 @@ VALUES = st.recursive(
     | st.booleans()
     | st.integers()
     | TEXT
-    | st.sampled_from([Decimal("0.5"), Decimal("1E+400"), *KINDS]),
+    | st.sampled_from([Decimal("0.5"), Decimal("1E+400"), *FIELD_TYPES]),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(TEXT | st.sampled_from(FIELD_KEYS), inner, max_size=3)
     ),
@@ -167,11 +167,11 @@ def test_top_level_lint():
     assert "at least one field" in errors(contract_text(""))[0]
 
 
-@given(st.sampled_from(list(KINDS)), st.dictionaries(st.sampled_from(FIELD_KEYS), VALUES, max_size=2))
+@given(st.sampled_from(list(FIELD_TYPES)), st.dictionaries(st.sampled_from(FIELD_KEYS), VALUES, max_size=2))
 def test_any_definition_is_refused_or_enforced(kind, terms):
     contract, findings = lint_contract(contract_text(f"a: {inline({'type': kind, **terms})}"), "")
     if contract:
-        assert Judge(contract).judge_lines(b'{"a":1}\n{"a":"x"}\n{}\n', 0, 0)[0].count == 3
+        assert judge_lines(Judge(contract), b'{"a":1}\n{"a":"x"}\n{}\n', 0, 0)[0].count == 3
     else:
         assert findings
 

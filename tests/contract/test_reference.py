@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from covenant_stream.contract.kinds import KINDS
 from covenant_stream.contract.loading import parse_contract
+from covenant_stream.contract.types import FIELD_TYPES
 from tests.support import generated
 from tests.support.dialects import passing
 
@@ -14,7 +14,7 @@ def test_the_rule_reference_is_current():
     )
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", FIELD_TYPES)
 def test_the_examples_of_each_type_hold(name):
     contract = parse_contract(
         "{covenant: 1, id: a, version: 1.0.0, models: {m: {fields: {f: {type: " + name + "}}}}}"

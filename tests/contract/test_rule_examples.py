@@ -12,7 +12,7 @@ import pytest
 import covenant_stream
 from covenant_stream.contract.rules import RULES
 from covenant_stream.engine.judge import Judge
-from tests.support.judging import contract_of
+from tests.support.judging import contract_of, judge_lines
 
 EXAMPLES = [pytest.param(rule, example, id=example.field) for rule in RULES for example in rule.examples]
 _NATIVE = {
@@ -42,9 +42,9 @@ def test_example_on_every_path(rule, example, tmp_path):
 
     lines = "".join(f'{{"a":{text}}}\n' for text in texts).encode()
     fast = Judge(contract)
-    fast.judge_lines(lines, 0, 0)
+    judge_lines(fast, lines, 0, 0)
     for judge in (Judge(contract, fast_path=False), fast):
-        assert of_outcome(judge.judge_lines(lines, 0, 0)[0]) == expected
+        assert of_outcome(judge_lines(judge, lines, 0, 0)[0]) == expected
 
     values = [json.loads(text, parse_float=float if kind == "array" else Decimal) for text in texts]
     natives = list(map(_NATIVE.get(kind, lambda value: value), values))

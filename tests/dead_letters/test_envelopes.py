@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from covenant_stream.engine.envelope import Source
+from covenant_stream.dead_letters.envelope import SourcePosition
+from covenant_stream.dead_letters.file_reader import FileTail, file_letters
+from covenant_stream.dead_letters.letter import Complaint, Letter, Position, Stray, read_letter
+from covenant_stream.dead_letters.masking import Masker
+from covenant_stream.dead_letters.replay_filter import payload_of
 from covenant_stream.errors import CovenantError
-from covenant_stream.stream.dead_letters.files import FileTail, file_letters
-from covenant_stream.stream.dead_letters.letter import Complaint, Letter, Position, Stray, read_letter
-from covenant_stream.stream.dead_letters.masking import Lens
-from covenant_stream.stream.dead_letters.retrial import payload_of
 from tests.support.dead_letters import FIXTURE, NOW_MS, envelopes, order, orders_text, write_lines
 
 RUST = (
@@ -46,7 +46,10 @@ def test_version_1_opens():
     for letter, reason in ((truncated, "truncated"), (omitted, "no payload")):
         with pytest.raises(ValueError, match=reason):
             payload_of(letter)
-    assert (dropped.source, dropped.dropped) == (Source("orders.raw", 2, 5, NOW_MS - 500), ("headers", "key"))
+    assert (dropped.source, dropped.dropped) == (
+        SourcePosition("orders.raw", 2, 5, NOW_MS - 500),
+        ("headers", "key"),
+    )
     assert (sensitive.sensitive, sensitive.source.timestamp) == (("email",), None)
 
 
@@ -96,7 +99,7 @@ _FULL = [json.loads(line) for line in FIXTURE.read_text().splitlines()]
 @given(st.sampled_from(_FULL), st.sampled_from(sorted(set().union(*_FULL))), _JSON)
 def test_an_envelope_with_any_key_spoiled_is_a_stray_or_can_be_shown(envelope, key, value):
     letter = read_letter(json.dumps(envelope | {key: value}).encode(), Position(None, 1))
-    assert isinstance(letter, Stray) or Lens().show(letter).as_json()["at"] == "1"
+    assert isinstance(letter, Stray) or Masker().show(letter).as_json()["at"] == "1"
 
 
 def test_a_tail_waits_for_a_whole_line_and_follows_rotation(tmp_path):

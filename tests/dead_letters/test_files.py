@@ -5,7 +5,7 @@ import json
 import pytest
 
 from covenant_stream.cli import run
-from covenant_stream.stream.dead_letters.summary import MAX_GROUPS, OTHER_FIELDS
+from covenant_stream.dead_letters.summary import MAX_GROUPS, OTHER_FIELDS
 from tests.support.cli import covenant
 from tests.support.dead_letters import (
     FIXTURE,

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covenant_stream.contract.loading import parse_contract
-from covenant_stream.stream.dead_letters.letter import Position, read_letter
-from covenant_stream.stream.dead_letters.listing import record_lines
-from covenant_stream.stream.dead_letters.masking import HIDDEN, Lens
-from covenant_stream.stream.dead_letters.selection import Selection
+from covenant_stream.dead_letters.letter import Position, read_letter
+from covenant_stream.dead_letters.listing import record_lines
+from covenant_stream.dead_letters.masking import HIDDEN, Masker
+from covenant_stream.dead_letters.selection import Selection
 from tests.support.dead_letters import contract_text, envelopes
 
 SECRET = "s3cret"
@@ -43,7 +43,7 @@ def shown_of(record, then, now):
     (line,) = envelopes(then, [payload])
     letter = read_letter(line, Position(None, 1))
     letter.key, letter.headers = SECRET.encode(), [("who", SECRET.encode())]
-    return Lens([parse_contract(now)] if now else []).show(letter)
+    return Masker([parse_contract(now)] if now else []).show(letter)
 
 
 def leaks(shown):
@@ -131,4 +131,4 @@ def test_the_offending_lines_are_marked_and_numbers_keep_their_spelling():
 @pytest.mark.parametrize("versions", [(GUARDED, OPEN), (OPEN, GUARDED)], ids=["first", "last"])
 def test_what_any_given_version_calls_sensitive_is_hidden(versions):
     (line,) = envelopes(OPEN, [json.dumps({"n": -1, "customer": {"email": SECRET}}).encode()])
-    assert not leaks(Lens(map(parse_contract, versions)).show(read_letter(line, Position(None, 1))))
+    assert not leaks(Masker(map(parse_contract, versions)).show(read_letter(line, Position(None, 1))))

@@ -8,7 +8,7 @@ import yaml
 from prometheus_client import generate_latest
 
 from covenant_stream.kafka.metrics import WorkerMetrics
-from covenant_stream.stream.metrics import Metrics
+from covenant_stream.observe.metrics import Metrics
 from tests.support.cli import ROOT
 from tests.support.containers import CHART
 from tests.support.prometheus import promtool

@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from prometheus_client import CollectorRegistry
 
-from covenant_stream.stream.endpoints import serve
-from covenant_stream.stream.health import Health
+from covenant_stream.observe.endpoints import serve
+from covenant_stream.observe.health import Health
 from covenant_stream.version import __version__
 from tests.support.cli import ROOT
 from tests.support.containers import EVERY_INTERFACE, assignments, dockerfile_stages, image_setting
@@ -121,7 +121,11 @@ def test_the_install_steps_give_a_gate_that_writes_no_files(tmp_path):
     orders = run("covenant", "sample", "--count", "200", "--seed", "1")
     passed = run("covenant", "gate", "-c", ROOT / "contracts/orders.yaml", stdin=orders)
     assert 150 < len(passed.splitlines()) < 200
-    run("python", "-c", "import fastavro, covenant_stream.kafka.worker, covenant_stream.stream.redis_window")
+    run(
+        "python",
+        "-c",
+        "import fastavro, covenant_stream.kafka.supervisor, covenant_stream.unique.redis_window",
+    )
     script = json.loads(image_setting("HEALTHCHECK").partition("CMD ")[2])[1]
     assert (installed / script.removeprefix("/opt/covenant/")).is_file()
     assert set(tmp_path.rglob("*")) == before

@@ -7,20 +7,20 @@ import pytest
 
 from covenant_stream.contract.loading import load_contract
 from covenant_stream.contract.pattern_syntax import parse_pattern
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.fast import grammar, prover, scalars
 from covenant_stream.engine.fast.automaton_size import stays_small
+from covenant_stream.engine.fast.prover import Prover
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.unique.keys import UniqueJudge
 from tests.fuzz.compare import compare
 from tests.support.cli import ROOT
-from tests.support.judging import contract_of
+from tests.support.judging import contract_of, judge_lines
 
 
-def taught(contract, *lines, **options):
-    judge = Judge(contract, **options)
-    judge.judge_lines(b"".join(line + b"\n" for line in lines), 0, 0)
+def taught(contract, *lines, wrap=None):
+    judge = wrap(Judge(contract)) if wrap else Judge(contract)
+    judge_lines(judge, b"".join(line + b"\n" for line in lines), 0, 0)
     return judge
 
 
@@ -68,7 +68,7 @@ def test_a_layout_that_was_seen_is_proved(line):
     contract = contract_of(
         "a: {type: string, required: true, pattern: '^x', max_length: 3}, b: {type: string}"
     )
-    assert taught(contract, line).judge_lines((line + b"\n") * 3, 1, 0)[0].proved == 3
+    assert judge_lines(taught(contract, line), (line + b"\n") * 3, 1, 0)[0].proved == 3
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_layout_that_was_seen_is_proved(line):
 )
 def test_near_misses_are_not_proved(field, good, bad):
     judge = taught(contract_of(f"a: {{type: string, {field}}}"), b'{"a":%b,"other":"z"}' % good.encode())
-    outcome, passed = judge.judge_lines(f'{{"a":{good}}}\n{{"a":{bad}}}\n'.encode(), 1, 0)
+    outcome, passed = judge_lines(judge, f'{{"a":{good}}}\n{{"a":{bad}}}\n'.encode(), 1, 0)
     assert (outcome.proved, [verdict.index for verdict in outcome.verdicts]) == (1, [1])
     assert passed == f'{{"a":{good}}}\n'.encode()
 
@@ -104,8 +104,8 @@ def test_two_records_in_one_kafka_value_are_not_two_clean_lines():
 def test_a_nested_namesake_is_not_taken_for_the_unique_key():
     contract = contract_of("id: {type: string, required: true, unique: true}, inner: {type: any}")
     lines = [b'{"inner":{"id":"%d"},"id":"%d"}' % pair for pair in [(0, 1), (0, 2), (3, 2)]]
-    judge = taught(contract, lines[0], window=MemoryWindow(contract.policy.unique_window))
-    outcome, _ = judge.judge_lines(b"\n".join(lines[1:]) + b"\n", 1, 0)
+    judge = taught(contract, lines[0], wrap=UniqueJudge)
+    outcome, _ = judge_lines(judge, b"\n".join(lines[1:]) + b"\n", 1, 0)
     assert (outcome.proved, [verdict.index for verdict in outcome.verdicts]) == (2, [1])
 
 
@@ -115,9 +115,9 @@ def test_a_stream_that_keeps_missing_stops_paying_and_recovers(monkeypatch):
     prove = prover.Prover._prove
     monkeypatch.setattr(prover.Prover, "_prove", lambda *given: attempts.append(1) or prove(*given))
     for _ in range(100):
-        judge.judge_lines(b'{"a":"x"}\n' * 200, 0, 0)
+        judge_lines(judge, b'{"a":"x"}\n' * 200, 0, 0)
     assert 0 < len(attempts) < 10
-    assert [judge.judge_lines(b'{"a":1}\n' * 200, 0, 0)[0].proved for _ in range(100)][-1] == 200
+    assert [judge_lines(judge, b'{"a":1}\n' * 200, 0, 0)[0].proved for _ in range(100)][-1] == 200
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,8 @@ def test_lengths_are_counted_only_as_far_as_the_data_goes():
     contract = contract_of(", ".join(f"{name}: {{type: string, max_length: 255}}" for name in names))
     line = json.dumps(dict.fromkeys(names, "short")).encode()
     judge = taught(contract, line)
-    assert judge.judge_lines(line + b"\n", 1, 0)[0].proved == 1
-    assert judge._prover._layers[0].programsize < 20_000
+    assert judge_lines(judge, line + b"\n", 1, 0)[0].proved == 1
+    assert judge._accelerators[Prover]._layers[0].programsize < 20_000
     assert grammar.expanded_size(r"a(?:[b\]]c{2,5}){3}\x7b") == 1 + (1 + 5) * 3 + 1
 
 
@@ -149,13 +149,13 @@ def test_endless_new_layouts_are_capped():
     chance = random.Random(2)
     for _ in range(20):
         run = "".join(json.dumps(dict.fromkeys(chance.sample(names, 12), 1)) + "\n" for _ in range(500))
-        assert not judge.judge_lines(run.encode(), 0, 0)[0].verdicts
-    assert len(judge._prover._layout._orders) == 32
+        assert not judge_lines(judge, run.encode(), 0, 0)[0].verdicts
+    assert len(judge._accelerators[Prover]._layout._orders) == 32
 
 
 def test_real_nested_events_are_proved(corpus):
     data = (corpus / "events/usgs-earthquakes.ndjson").read_bytes()
     judge = Judge(load_contract(ROOT / "contracts/earthquakes.yaml"))
-    judge.judge_lines(data, 0, 0)
-    outcome, passed = judge.judge_lines(data, 0, 0)
+    judge_lines(judge, data, 0, 0)
+    outcome, passed = judge_lines(judge, data, 0, 0)
     assert (outcome.proved, passed) == (1707, data)

@@ -7,12 +7,13 @@ from uuid import UUID
 
 import pytest
 
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.natives import json_value
 from covenant_stream.engine.record_check import RecordCheck
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.protocol import Origins
-from tests.support.judging import broken, contract_of, judged, violations
+from covenant_stream.engine.rows import Values
+from covenant_stream.unique.keys import unique_keys
+from tests.support.judging import broken, contract_of, contract_text, judged, violations
 
 TYPES = {
     "integer": (
@@ -219,11 +220,11 @@ def test_a_composite_key_needs_all_its_parts_and_keeps_them_apart():
 
 def test_key_digests_stay_as_stored_windows_have_them():
     contract = contract_of("a: {type: string, unique: true}, b: {type: float}", "unique_together: [[b, a]]")
-    keys = RecordCheck(contract.model(), contract.policy).unique_keys
-    encoded = [key.encode({"a": "é", "b": 1.5}) for key in keys]
+    keys = unique_keys(Judge(contract))
+    encoded = [key.encode(Values([{"a": "é", "b": 1.5}], Origins([0], 0)))[0] for key in keys]
     assert encoded == ["é".encode(), "2:é5:15e-1".encode()]
     assert [key.name for key in keys] == ['unique [["a"]]', 'unique_together [["a"],["b"]]']
-    assert keys[0].column([b""], [0]).digests.hex() == "99aa06d3014798d86001c324468d497f"
+    assert keys[0].column([b""]).digests.hex() == "99aa06d3014798d86001c324468d497f"
 
 
 @pytest.mark.parametrize(("policy", "override"), [("block", "warn"), ("warn", "block")])
@@ -308,11 +309,9 @@ def test_a_late_record_is_judged_against_its_own_arrival():
     assert not judged(contract, *records, now_ms=9 * hour, lateness=False).verdicts
 
 
-def test_a_refused_record_is_blocked_even_under_warn():
-    judge = Judge(contract_of("a: {type: integer}", top="policy: {on_violation: warn}"))
-    outcome = judge.judge(
-        Batch([b"{}", None, None], Origins(range(3), 0), refused={0: "too large", 1: "no key"})
-    )
+def test_a_refused_record_is_blocked_even_under_warn(open_gate):
+    gate = open_gate(contract_text("a: {type: integer}", top="policy: {on_violation: warn}"))
+    outcome = gate.judge(Batch([b"{}", None, None], Origins(range(3), 0)), {0: "too large", 1: "no key"})
     assert [(verdict.index, verdict.blocked) for verdict in outcome.verdicts] == [(0, True), (1, True)]
     assert outcome.tombstones == 1
 
@@ -329,7 +328,7 @@ def test_python_values_are_judged_as_their_json():
     ]
     judge = Judge(contract_of("a: {type: float}, s: {type: string}"))
     records = [{"a": float("nan")}, {"a": Decimal("Infinity")}, {"s": b"x"}, {"s": "\ud800"}, {"b": loop}]
-    outcome = judge.judge_records(list(map(json_value, records)), Origins(range(5), 0))
+    outcome = judge.judge(Values(list(map(json_value, records)), Origins(range(5), 0)))
     assert [one.violations[0].rule for one in outcome.verdicts] == ["type_mismatch"] * 4 + [
         "record_not_object"
     ]

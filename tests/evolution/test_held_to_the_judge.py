@@ -9,11 +9,10 @@ from collections import Counter
 import pytest
 
 from covenant_stream.contract.loading import lint_contract
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
 from covenant_stream.evolution.diff import term_changes
+from covenant_stream.unique.keys import UniqueJudge
 
 NOW_MS = 1_704_153_600_000  # 2024-01-02
 STAMPS = ["2024-01-01T00:00:00Z", "2024-01-01T20:00:00+01:00", "2024-01-01T23:30:00Z"]
@@ -150,7 +149,7 @@ def verdicts(contract, records):
     origins = Origins(
         range(len(records)), NOW_MS, None, [NOW_MS - 1000 * back for back in range(len(records), 0, -1)]
     )
-    judge = Judge(contract, window=MemoryWindow(contract.policy.unique_window), fast_path=False)
+    judge = UniqueJudge(Judge(contract, fast_path=False))
     return judge.judge(Batch([json.dumps(record).encode() for record in records], origins)).verdicts
 
 

@@ -9,6 +9,7 @@ from covenant_stream.evolution.narrowing import narrow_contract
 from covenant_stream.evolution.staleness import check_manifest
 from tests.support.cli import ROOT
 from tests.support.evolution import contract, contract_text, manifest, manifest_text
+from tests.support.judging import judge_lines
 
 FIELDS = """
   a: {type: integer, required: true}, b: {type: integer, required: true, deprecated: use a},
@@ -67,7 +68,7 @@ def test_staleness(version, use, levels):
 
 
 def violations(narrowed, line):
-    outcome, _ = Judge(narrowed).judge_lines(line + b"\n", 0, 0)
+    outcome, _ = judge_lines(Judge(narrowed), line + b"\n", 0, 0)
     return [violation for verdict in outcome.verdicts for violation in verdict.violations]
 
 

@@ -5,14 +5,28 @@ from collections import Counter
 from unittest import mock
 
 from covenant_stream.contract.loading import lint_contract
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.fast import prover
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.unique.keys import claim_keys, unique_keys
+from covenant_stream.unique.memory import MemoryWindow
 from tests.fuzz import generate
+from tests.support.judging import judge_lines
 
 BATCH = 100
+
+
+class _Claiming:
+    """Leaves its claims staged, so that they can be committed or aborted."""
+
+    def __init__(self, judge, window):
+        self._judge, self._window = judge, window
+        self._keys = [] if window is None else unique_keys(judge)
+
+    def judge(self, batch):
+        judgement = self._judge.examine(batch)
+        claim_keys(self._keys, judgement, self._window)
+        return judgement.outcome()
 
 
 def contract_and_records(chance):
@@ -34,7 +48,7 @@ def compare(seed, batches):
     windows = [MemoryWindow(contract.policy.unique_window) if chance.random() < 0.8 else None]
     windows.append(windows[0] and MemoryWindow(contract.policy.unique_window))
     fast, exact = (
-        Judge(contract, window=window, fast_path=on)
+        _Claiming(Judge(contract, fast_path=on), window)
         for window, on in zip(windows, (True, False), strict=True)
     )
     seeds = [record() for _ in range(3 * BATCH)]
@@ -51,7 +65,7 @@ def compare(seed, batches):
             if chance.random() < 0.5:
                 run = b"\n".join(payloads) + b"\n"
                 (got, got_lines), (wanted, wanted_lines) = (
-                    judge.judge_lines(run, row, 0) for judge in (fast, exact)
+                    judge_lines(judge, run, row, 0) for judge in (fast, exact)
                 )
             else:
                 payloads[chance.randrange(BATCH)] = chance.choice([None, b"", payloads[0]])

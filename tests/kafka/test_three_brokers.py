@@ -6,9 +6,9 @@ import json
 import pytest
 from confluent_kafka.admin import ConfigResource, ResourceType
 
-from covenant_stream.kafka.changelog import ChangelogTopic
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.connection import Connection
+from covenant_stream.config.connection import Connection
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.delivery.changelog import ChangelogTopic
 from covenant_stream.kafka.replay.ledger import Ledger
 from tests.support.kafka_client import Topics, unique_name
 from tests.support.kafka_cluster import ThreeBrokers

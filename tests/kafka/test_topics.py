@@ -7,10 +7,10 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigEntry, PartitionMetadata
 
+from covenant_stream.config.connection import Connection
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka import cluster as cluster_module
-from covenant_stream.kafka.cluster import Cluster, Topic
-from covenant_stream.kafka.connection import Connection
+from covenant_stream.kafka.client import cluster as cluster_module
+from covenant_stream.kafka.client.cluster import Cluster, Topic
 from tests.support.kafka_client import unique_name
 from tests.support.kafka_orders import ORDERS, order
 

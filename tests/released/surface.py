@@ -15,7 +15,7 @@ import covenant_stream
 import covenant_stream.faust
 from covenant_stream.cli import covenant as root_command
 from covenant_stream.kafka.metrics import WorkerMetrics
-from covenant_stream.stream.metrics import Metrics
+from covenant_stream.observe.metrics import Metrics
 from tests.support.cli import covenant
 
 FOLDER = Path(__file__).parent

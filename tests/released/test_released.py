@@ -1,11 +1,12 @@
 """What programs written against a release rely on. The files beside this one were made with that release."""
 
+import dataclasses
 import json
 import pickle
 
 from covenant_stream import Validator, check, load_contract
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.rows import keys_by_record
+from covenant_stream.unique.fingerprints import keys_by_record
+from covenant_stream.unique.memory import MemoryWindow
 from tests.released import surface
 from tests.released.surface import FOLDER
 
@@ -52,3 +53,15 @@ def test_pickled_results_load():
     assert unpickled("result").violations == Validator(CONTRACT).judge(LINES[1]).violations
     assert unpickled("split").clean == LINES[:1]
     assert unpickled("report").as_json()["per_rule"] == check(LINES, CONTRACT).as_json()["per_rule"]
+
+
+def test_new_pickles_carry_the_contracts_text_and_none_of_its_classes():
+    for thing in (CONTRACT, Validator(CONTRACT), unpickled("contract")):
+        assert CONTRACT.text.encode() in pickle.dumps(thing)
+    assert b"contract.model" not in pickle.dumps(CONTRACT) + pickle.dumps(Validator(CONTRACT))
+    copy = pickle.loads(pickle.dumps(CONTRACT))
+    assert (copy, copy.source, copy.hash) == (CONTRACT, CONTRACT.source, CONTRACT.hash)
+
+
+def test_a_contract_that_a_program_changed_keeps_the_change_in_a_pickle():
+    assert pickle.loads(pickle.dumps(dataclasses.replace(CONTRACT, owner="other"))).owner == "other"

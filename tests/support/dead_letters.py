@@ -3,10 +3,9 @@
 import json
 
 from covenant_stream.contract.loading import parse_contract
-from covenant_stream.engine.envelope import EnvelopeWriter, Source
+from covenant_stream.dead_letters.envelope import EnvelopeWriter, SourcePosition
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.protocol import Origins
 from tests.support.cli import ROOT, covenant
 
 NOW_MS = 1_772_357_400_000
@@ -37,7 +36,9 @@ def envelopes(text, payloads, topic=None, now_ms=NOW_MS):
     writer = EnvelopeWriter(contract, contract.model().name)
     outcome = Judge(contract).judge(Batch(payloads, Origins(range(len(payloads)), now_ms)))
     return [
-        writer.render(verdict, verdict.index, now_ms, topic and Source(topic, 0, verdict.index, now_ms))
+        writer.render(
+            verdict, verdict.index, now_ms, topic and SourcePosition(topic, 0, verdict.index, now_ms)
+        )
         for verdict in outcome.verdicts
     ]
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from covenant_stream.contract.loading import convert_contract, lint_contract, parse_contract
 from covenant_stream.contract.writing import write_document
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.protocol import Origins
 
 
 def violations(contract, records, model=None):

@@ -4,9 +4,9 @@ import json
 
 from covenant_stream.contract.editor_schema import editor_schema
 from covenant_stream.contract.formats import FORMATS
-from covenant_stream.contract.kinds import KINDS
 from covenant_stream.contract.rules import RULES
 from covenant_stream.contract.rules.format import Format
+from covenant_stream.contract.types import FIELD_TYPES
 from tests.support.cli import ROOT
 from tests.support.format_differences import DIFFERENCES
 
@@ -54,14 +54,14 @@ def _table(head, rows):
 
 
 def _rule(rule):
-    types = ", ".join(_code(name) for name in KINDS if name in rule.types)
+    types = ", ".join(_code(name) for name in FIELD_TYPES if name in rule.types)
     examples = [(_code(field), _code(*passes), _code(*fails)) for field, passes, fails in rule.examples]
     shown = "See [Formats](#formats)." if rule is Format else _table(("Field", "Passes", "Fails"), examples)
     return f"### `{rule.key}`\n\n{rule.summary}\n\nFor {types}.\n\n{shown}"
 
 
 def reference():
-    types = [(_code(name), TYPES[name][0], *map(_code, TYPES[name][1:])) for name in KINDS]
+    types = [(_code(name), TYPES[name][0], *map(_code, TYPES[name][1:])) for name in FIELD_TYPES]
     formats = [
         (_code(name), form.summary, _code(form.valid), _code(form.invalid)) for name, form in FORMATS.items()
     ]

@@ -1,10 +1,10 @@
 """Small contracts, and their verdicts."""
 
 from covenant_stream.contract.loading import parse_contract
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.engine.lines import Lines
+from covenant_stream.unique.keys import UniqueJudge
 
 
 def contract_text(fields, model="", top="", version="1.0.0"):
@@ -21,9 +21,16 @@ def contract_of(fields, model="", top=""):
 
 def judged(contract, *payloads, now_ms=0, timestamps=None, **options):
     """The outcome of one batch, with a fresh window."""
-    judge = Judge(contract, window=MemoryWindow(contract.policy.unique_window), **options)
+    judge = UniqueJudge(Judge(contract, **options))
     payloads = [payload.encode() if isinstance(payload, str) else payload for payload in payloads]
     return judge.judge(Batch(payloads, Origins(range(len(payloads)), now_ms, timestamps=timestamps)))
+
+
+def judge_lines(judge, run, first_row, now_ms):
+    """The outcome, and the lines that go on."""
+    lines = Lines(run, first_row, now_ms)
+    outcome = judge.judge(lines)
+    return outcome, lines.passing(outcome)
 
 
 def violations(contract, payload):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka.ports import Checkpoint
-from covenant_stream.kafka.records import Records
+from covenant_stream.kafka.client.records import Records
+from covenant_stream.kafka.delivery.ports import Checkpoint
 
 RAW, VALID, DEAD, CLAIMS = "raw", "valid", "dead", "claims"
 POISON = b"poison"

@@ -3,8 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.protocol import Origins
+from covenant_stream.engine.batch import Batch, Origins
 
 NOW_MS = 1_772_366_400_000
 """2026-03-01T12:00:00Z."""

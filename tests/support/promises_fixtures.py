@@ -6,8 +6,8 @@ import pytest
 @pytest.fixture
 def open_gate(tmp_path):
     """Makes a `Gate` on a contract's text, kept in `contract.yaml`; `gate.reload(text)` changes it."""
-    from covenant_stream.stream.gate import Gate
-    from covenant_stream.stream.options import GateOptions
+    from covenant_stream.config.gate import GateOptions
+    from covenant_stream.gate.gate import Gate
 
     def open_gate(text, observers=(), wiring=None, **options):
         path = tmp_path / "contract.yaml"

@@ -23,11 +23,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 from grpc_tools import protoc
 
 from covenant_stream.contract.loading import parse_contract
+from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
-from covenant_stream.engine.verdict import Batch
-from covenant_stream.engine.window.memory import MemoryWindow
-from covenant_stream.engine.window.protocol import Origins
-from covenant_stream.stream.decoding import Decoders, DecodingOptions
+from covenant_stream.engine.reading import Unreadable
+from covenant_stream.formats.decoders import Decoders, DecodingOptions
+from covenant_stream.unique.keys import UniqueJudge
 
 FORMATS = ("plain", "avro", "protobuf", "json")
 CONTRACT = """
@@ -181,6 +181,11 @@ def contract_of(fields, more=""):
     return f"{head}\nmodels:\n  rows: {{fields: {{{fields}}}, {more}}}\n"
 
 
+def unreadable(decoded):
+    """Why each payload that holds no record does not, by index."""
+    return {index: each.reason for index, each in enumerate(decoded.records) if type(each) is Unreadable}
+
+
 class Reading:
     """Decodes and judges records: bytes, or dicts of `value` and `headers`."""
 
@@ -189,9 +194,7 @@ class Reading:
         parsed = contract and parse_contract(contract, "contract.yaml")
         self.decoder = self.decoders.for_model(parsed and parsed.model())
         if parsed:
-            self._judge = Judge(
-                parsed, decoder=self.decoder, window=MemoryWindow(parsed.policy.unique_window)
-            )
+            self._judge = UniqueJudge(Judge(parsed, decoder=self.decoder))
         self._offset = 0
 
     def batch(self, records):
@@ -204,14 +207,12 @@ class Reading:
         return self.decoders.patiently(lambda: self.decoder(self.batch(records)))
 
     def value(self, record):
-        decoded = self.decode(record)
-        assert not decoded.unreadable
-        return decoded.records[0]
+        (value,) = self.decode(record).records
+        assert type(value) is not Unreadable
+        return value
 
     def outcome(self, *records):
-        outcome = self.decoders.patiently(lambda: self._judge.judge(self.batch(records)))
-        self._judge.window.commit()
-        return outcome
+        return self.decoders.patiently(lambda: self._judge.judge(self.batch(records)))
 
     def broken(self, *records):
         """For each record, the `field:rule` of its violations."""

@@ -3,7 +3,8 @@
 import hashlib
 from collections import Counter
 
-from covenant_stream.engine.window.protocol import Claims, Duplicate, KeyColumn, Origins
+from covenant_stream.engine.batch import Origins
+from covenant_stream.unique.window import Claims, Duplicate, KeyColumn
 
 NOW = 1_800_000_000_000
 

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag, load_catalog
-from covenant_stream.cli.flags import Duration
+from covenant_stream.cli.flags import Parsed
+from covenant_stream.config.settings import DURATION
 
 _EPILOG = """\b
 Examples:
@@ -19,7 +20,7 @@ Examples:
 @consumers_flag
 @click.option(
     "--escalate-after",
-    type=Duration(),
+    type=Parsed(DURATION),
     default="30m",
     show_default=True,
     help="How long a breach lasts before it also goes to the contract's escalation.",
@@ -34,7 +35,7 @@ def command(
     CONTRACTS is a file or a folder. The rules cover violations, quality thresholds, SLAs and the
     breaker, and tell consumers' owners when a new version goes live.
     """
-    from covenant_stream.stream import alert_routing, alert_rules
+    from covenant_stream.observe import alert_routing, alert_rules
 
     if webhook and not routing:
         raise click.UsageError("--webhook needs --routing")

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting
-from covenant_stream.cli.flags.gate import verdict_flags
-from covenant_stream.cli.flags.kafka import worker_flags
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag, given, option
+from covenant_stream.cli.flags.gate import verdict_flags, worker_flags
 from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.cli.tuning import tune_for_throughput
 
@@ -27,7 +26,7 @@ Examples:
 @format_flag("human", "json")
 @verdict_flags
 @worker_flags
-@setting("--dlq", type=FILE, help="The file that the worker appends dead letters to.")
+@option("--dlq", type=FILE, help="The file that the worker appends dead letters to.")
 def command(**settings: Any) -> int:
     """Reconcile a route's raw, validated and dead-letter topics.
 
@@ -35,13 +34,13 @@ def command(**settings: Any) -> int:
     missing or doubled, or an output has no raw record.
     """
     from covenant_stream.cli.render.letter_text import audit_text
-    from covenant_stream.cli.route_choice import chosen_routes
+    from covenant_stream.config.worker import chosen_routes
     from covenant_stream.contract.loading import load_contract
     from covenant_stream.kafka.audit.run import audit_route
 
     tune_for_throughput()
     reports = []
-    for route in chosen_routes(settings):
+    for route in chosen_routes(given(settings)):
         group = route.group_for(load_contract(route.gate.contract, allow_unenforced=True).id)
         reports.append(audit_route(route, group, settings["limit"], settings["allow_duplicates"]))
         if settings["output_format"] == "human":

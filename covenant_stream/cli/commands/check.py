@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.distinct_files import require_distinct
 from covenant_stream.cli.flags import FILE, Sectioned, contract_flags, format_flag
 from covenant_stream.cli.flags.data import data_flags, read_options
+from covenant_stream.config.distinct_files import require_distinct
 
 if TYPE_CHECKING:
     from covenant_stream.engine.report import Report
@@ -26,17 +26,17 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 
 def _instant(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    from covenant_stream.contract.kinds import KINDS
+    from covenant_stream.contract.types import FIELD_TYPES
     from covenant_stream.contract.values import epoch_ms
 
-    if text is not None and not KINDS["timestamp"].takes(text):
+    if text is not None and not FIELD_TYPES["timestamp"].takes(text):
         raise click.BadParameter("give a timestamp with its zone, such as 2026-03-01T12:00:00Z")
     return None if text is None else epoch_ms(text)
 
 
 @click.command(cls=Sectioned, epilog=_EPILOG)
 @click.argument("data", nargs=-1, required=True)
-@contract_flags()
+@contract_flags
 @format_flag("human", "json", "junit")
 @click.option("--junit", type=FILE, help="Also write the result to this file as JUnit XML.")
 @click.option(
@@ -61,11 +61,11 @@ def command(
     DATA is a file, a folder, a glob, - for standard input, or an Iceberg table. Files are NDJSON, JSON,
     CSV, TSV, Parquet or Arrow IPC, plain or compressed with gzip or zstd.
     """
-    from covenant_stream.batch.checking import check_source, share_budget
-    from covenant_stream.batch.inputs import expand
     from covenant_stream.cli.render.progress import progress_line
     from covenant_stream.cli.tuning import tune_for_throughput
     from covenant_stream.contract.loading import load_contract
+    from covenant_stream.files.checking import check_source, share_budget
+    from covenant_stream.files.inputs import expand
 
     tune_for_throughput()
     contract = load_contract(settings["contract"], allow_unenforced=settings["allow_unenforced"])
@@ -95,7 +95,7 @@ def command(
 
 
 def _junit(reports: list[Report]) -> bytes:
-    from covenant_stream.batch.junit import junit_xml
+    from covenant_stream.files.junit import junit_xml
 
     return junit_xml(reports)
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag
-from covenant_stream.cli.flags import FILE, Address, Sectioned, setting
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags import FILE, Parsed, Sectioned, given, option
+from covenant_stream.cli.flags.gate import cluster_flags
+from covenant_stream.config.settings import ADDRESS
 
 if TYPE_CHECKING:
     from covenant_stream.console.options import ConsoleOptions
@@ -24,17 +25,17 @@ Examples:
   covenant console --config worker.yaml --consumers consumers/
 """,
 )
-@setting("-c", "--contract", type=FILE, multiple=True, help="A contract to show and to mask by. Repeatable.")
+@option("-c", "--contract", type=FILE, multiple=True, help="A contract to show and to mask by. Repeatable.")
 @consumers_flag
-@setting("--dlq", type=FILE, multiple=True, help="A gate's dead-letter file. Repeatable.")
-@setting("--stats", type=FILE, multiple=True, help="A gate's stats file. Repeatable.")
+@option("--dlq", type=FILE, multiple=True, help="A gate's dead-letter file. Repeatable.")
+@option("--stats", type=FILE, multiple=True, help="A gate's stats file. Repeatable.")
 @cluster_flags
-@setting("--dlq-topic", metavar="TOPIC", multiple=True, help="A dead-letter topic. Repeatable.")
-@setting("--metrics", metavar="URL", multiple=True, help="A worker's metrics. Repeat it for each worker.")
-@setting("--config", type=FILE, help="A worker's config file: shows all of its routes.")
+@option("--dlq-topic", metavar="TOPIC", multiple=True, help="A dead-letter topic. Repeatable.")
+@option("--metrics", metavar="URL", multiple=True, help="A worker's metrics. Repeat it for each worker.")
+@option("--config", type=FILE, help="A worker's config file: shows all of its routes.")
 @click.option(
     "--http",
-    type=Address(),
+    type=Parsed(ADDRESS),
     default="127.0.0.1:9465",
     show_default=True,
     help="A loopback address for the page.",
@@ -45,7 +46,7 @@ def command(**settings: Any) -> None:
     It reads a pipe gate's files, or a worker's dead-letter topic and metrics, until it is interrupted.
     """
     from covenant_stream.console.server import Console
-    from covenant_stream.stream.signals import Signals
+    from covenant_stream.gate.signals import Signals
 
     options = _options(settings)
     if not (options.dlq_files or options.dlq_topics or options.stats_files or options.metrics_urls):
@@ -67,14 +68,14 @@ def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
     )
     topics = []
     if settings["dlq_topic"]:
-        from covenant_stream.cli.kafka_connection import connection_of
+        from covenant_stream.config.connection import connection_of
 
         topics = [(connection_of(settings), topic) for topic in settings["dlq_topic"]]
     if settings["config"]:
-        from covenant_stream.cli.worker_config import load_worker
+        from covenant_stream.config.worker import load_worker
 
         worker = load_worker(
-            {name: settings[name] for name in ("config", "brokers", "kafka_config", "kafka")}
+            given({name: settings[name] for name in ("config", "brokers", "kafka_config", "kafka")})
         )
         contracts += [route.gate.contract for route in worker.routes]
         files += [route.dlq for route in worker.routes if route.dlq]
@@ -97,6 +98,6 @@ def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
 
 
 def _local_url(host: str, port: int) -> str:
-    from covenant_stream.stream.endpoints import http_url
+    from covenant_stream.observe.endpoints import http_url
 
     return http_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port) + "/metrics"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from covenant_stream.cli.flags import FILE, format_flag, setting
+from covenant_stream.cli.flags import FILE, format_flag, option
 from covenant_stream.contract.findings import Finding
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, printable, quoted
@@ -17,7 +17,7 @@ Examples:
 """
 )
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@setting("-c", "--contract", type=FILE, required=True, help="The contract file.")
+@option("-c", "--contract", type=FILE, required=True, help="The contract file.")
 @format_flag("human", "json")
 def command(paths: tuple[str, ...], contract: Path, output_format: str) -> int:
     """Check that consumer manifests still hold against a contract.

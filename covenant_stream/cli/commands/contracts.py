@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -5,12 +6,14 @@ import click
 
 from covenant_stream.cli.catalog import consumers_flag, load_catalog
 from covenant_stream.cli.flags import Sectioned, format_flag
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags.gate import cluster_flags
 from covenant_stream.cli.render.layout import table
+from covenant_stream.config.connection import connection_of
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import as_json, counted, printable, quoted
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.consumers import Consumer, consumers_of
+from covenant_stream.kafka.client.cluster import Cluster
 
 Listing = Sequence[tuple[Contract, list[Consumer]]]
 
@@ -56,7 +59,6 @@ def command(
 def _governed(
     pattern: str, contracts: Sequence[Contract], cluster: Mapping[str, Any]
 ) -> dict[str, str | None]:
-    from covenant_stream.cli.topic_listing import users_topics
     from covenant_stream.evolution.topics import TopicPattern
 
     governed = TopicPattern(pattern).contracts_of(users_topics(cluster), contracts)
@@ -91,3 +93,13 @@ def _describe(listing: Listing, governed: Mapping[str, str | None]) -> Iterator[
         )
         missing = sum(found is None for found in governed.values())
         yield f"{'FAIL' if missing else 'OK'} {counted(len(governed), 'topic')}, {missing} with no contract"
+
+
+# Kafka's own topics, a schema registry's, a worker's changelog and a replay's ledger.
+_INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims|.+\.replayed")
+
+
+def users_topics(settings: Mapping[str, Any]) -> list[str]:
+    """`settings` are those of `cluster_flags`."""
+    with Cluster(connection_of(settings)) as cluster:
+        return [name for name in cluster.topic_names() if not _INTERNAL.fullmatch(name)]

@@ -3,7 +3,8 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from covenant_stream.cli.flags import Address
+from covenant_stream.cli.flags import Parsed
+from covenant_stream.config.settings import ADDRESS
 
 
 @click.command(
@@ -15,7 +16,10 @@ Examples:
 )
 @click.option("--console", is_flag=True, help="Serve the console too, and stay up until interrupted.")
 @click.option(
-    "--http", type=Address(), default="127.0.0.1:0", help="The console's address.  [default: a free port]"
+    "--http",
+    type=Parsed(ADDRESS),
+    default="127.0.0.1:0",
+    help="The console's address.  [default: a free port]",
 )
 def command(console: bool, http: tuple[str, int] | None) -> None:
     """Watch the real worker guard a topic, with nothing to set up.

@@ -5,8 +5,7 @@ import click
 from covenant_stream.cli.catalog import consumers_flag, note_skipped
 from covenant_stream.cli.flags import Sectioned, format_flag
 from covenant_stream.cli.flags.data import data_flags
-from covenant_stream.cli.flags.decoding import decoding_flags
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
 from covenant_stream.contract.wording import as_json
 from covenant_stream.evolution.pairing import pair_trees
 from covenant_stream.evolution.review import Review, review

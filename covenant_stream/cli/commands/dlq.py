@@ -9,25 +9,26 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from covenant_stream.cli.flags import FILE, Sectioned, format_flag, setting, together
-from covenant_stream.cli.flags.gate import gate_options, verdict_flags
-from covenant_stream.cli.flags.kafka import cluster_flags, route_flags
+from covenant_stream.cli.flags import FILE, Sectioned, format_flag, given, option, together
+from covenant_stream.cli.flags.gate import cluster_flags, route_flags, verdict_flags
 from covenant_stream.cli.flags.letters import INCLUDABLE, selection_flags, selection_of
 from covenant_stream.cli.render.layout import indented_json
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.config.settings import fill
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
-    from covenant_stream.stream.dead_letters.files import Batch
-    from covenant_stream.stream.dead_letters.masking import Shown
+    from covenant_stream.dead_letters.file_reader import Letters
+    from covenant_stream.dead_letters.masking import Shown
 
 _file_argument = click.argument("file", required=False, type=click.Path(readable=False, path_type=Path))
 _reading_flags = together(
     _file_argument,
-    setting(
+    option(
         "-c", "--contract", type=FILE, help="Needed to show the records of a contract with sensitive fields."
     ),
     cluster_flags,
-    setting("--dlq-topic", metavar="TOPIC", help="The dead-letter topic, in place of FILE."),
+    option("--dlq-topic", metavar="TOPIC", help="The dead-letter topic, in place of FILE."),
     selection_flags,
     format_flag("human", "json"),
 )
@@ -60,7 +61,7 @@ def summary(**settings: Any) -> None:
     FILE may be - for standard input.
     """
     from covenant_stream.cli.render.letter_text import summary_text
-    from covenant_stream.stream.dead_letters.summary import Summary
+    from covenant_stream.dead_letters.summary import Summary
 
     reading, groups = _Reading(settings), Summary()
     for shown in reading:
@@ -129,7 +130,7 @@ Examples:
 @selection_flags
 @verdict_flags
 @route_flags
-@setting("--ledger-topic", metavar="TOPIC", help="Remembers what was sent.  [default: <from>.replayed]")
+@option("--ledger-topic", metavar="TOPIC", help="Remembers what was sent.  [default: <from>.replayed]")
 @format_flag("human", "json")
 def replay(**settings: Any) -> None:
     """Judge dead letters again, and re-send those that now pass.
@@ -138,32 +139,32 @@ def replay(**settings: Any) -> None:
     standard output, and the report to standard error.
     """
     from covenant_stream.cli.render.letter_text import replay_text
-    from covenant_stream.stream.dead_letters.files import file_letters, require_letters
-    from covenant_stream.stream.dead_letters.retrial import Retrial, replay_lines
+    from covenant_stream.dead_letters.file_reader import file_letters, require_letters
+    from covenant_stream.dead_letters.replay_filter import ReplayFilter, replay_lines
 
     execute, selection = settings["execute"], selection_of(settings)
     if settings["file"]:
-        retrial, destination = (
-            Retrial(gate_options(settings), selection, settings["include"]),
+        replay_filter, destination = (
+            ReplayFilter(fill(GateOptions, settings), selection, settings["include"]),
             "standard output",
         )
         for batch in require_letters(file_letters(settings["file"]), str(settings["file"])):
-            lines = replay_lines(retrial, batch)
+            lines = replay_lines(replay_filter, batch)
             if execute:
                 sys.stdout.buffer.write(lines)
         sys.stdout.flush()
     else:
-        from covenant_stream.cli.route_choice import chosen_routes
+        from covenant_stream.config.worker import chosen_routes
         from covenant_stream.kafka.replay.run import replay_route
 
         if not settings["config"]:
             _require_topic(settings)
-        route, *others = chosen_routes(settings)
+        route, *others = chosen_routes(given(settings))
         if others:
             raise CovenantError(f"{settings['config']} has several routes: choose one with --from TOPIC")
-        retrial, destination = Retrial(route.gate, selection, settings["include"]), route.raw
-        replay_route(route, retrial, settings["ledger_topic"], execute)
-    report = retrial.as_json(execute)
+        replay_filter, destination = ReplayFilter(route.gate, selection, settings["include"]), route.raw
+        replay_route(route, replay_filter, settings["ledger_topic"], execute)
+    report = replay_filter.as_json(execute)
     _report(settings, report, replay_text(report, destination), err=bool(settings["file"]))
 
 
@@ -171,7 +172,7 @@ class _Reading:
     """The selected letters, each source offset once."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        from covenant_stream.stream.dead_letters.skipped import Skipped
+        from covenant_stream.dead_letters.skipped import Skipped
 
         self._settings = settings
         self.selection = selection_of(settings)
@@ -180,35 +181,35 @@ class _Reading:
 
     def __iter__(self) -> Iterator["Shown"]:
         from covenant_stream.contract.loading import load_contract
-        from covenant_stream.stream.dead_letters.files import require_letters
-        from covenant_stream.stream.dead_letters.letter import Repeats, Stray
-        from covenant_stream.stream.dead_letters.masking import Lens
-        from covenant_stream.stream.dead_letters.skipped import UNREADABLE
+        from covenant_stream.dead_letters.file_reader import require_letters
+        from covenant_stream.dead_letters.letter import Repeats, Stray
+        from covenant_stream.dead_letters.masking import Masker
+        from covenant_stream.dead_letters.skipped import UNREADABLE
 
         path, repeats = self._settings["contract"], Repeats()
-        lens = Lens([load_contract(path, allow_unenforced=True)] if path else [])
+        masker = Masker([load_contract(path, allow_unenforced=True)] if path else [])
         source = self._settings["file"] or _require_topic(self._settings)
         for batch in require_letters(self._batches(), str(source)):
             for letter in batch:
                 if isinstance(letter, Stray):
                     self.skipped.add(letter.position, UNREADABLE, letter.reason)
-                elif self.selection.takes(shown := lens.show(letter)):
+                elif self.selection.takes(shown := masker.show(letter)):
                     if repeats.is_repeat(letter):
                         self.repeats += 1
                     else:
                         self.taken += 1
                         yield shown
 
-    def _batches(self) -> Iterator["Batch"]:
+    def _batches(self) -> Iterator["Letters"]:
         if self._settings["file"]:
-            from covenant_stream.stream.dead_letters.files import file_letters
+            from covenant_stream.dead_letters.file_reader import file_letters
 
             yield from file_letters(self._settings["file"])
             return
 
-        from covenant_stream.cli.kafka_connection import connection_of
-        from covenant_stream.kafka.cluster import Cluster
-        from covenant_stream.kafka.letters import topic_letters
+        from covenant_stream.config.connection import connection_of
+        from covenant_stream.kafka.client.cluster import Cluster
+        from covenant_stream.kafka.dead_letter_topic import topic_letters
 
         with Cluster(connection_of(self._settings)) as cluster:
             yield from topic_letters(cluster, self._settings["dlq_topic"])

@@ -7,19 +7,21 @@ import click
 from click.core import ParameterSource
 
 from covenant_stream.cli.commands.worker import run_worker
-from covenant_stream.cli.distinct_files import require_distinct
-from covenant_stream.cli.flags import FILE, Address, Sectioned, log_format_flag, setting
-from covenant_stream.cli.flags.gate import gate_flags, gate_options
-from covenant_stream.cli.flags.kafka import worker_flags
+from covenant_stream.cli.flags import FILE, Parsed, Sectioned, flags_of, option
+from covenant_stream.cli.flags.gate import gate_flags, worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
-from covenant_stream.stream.dead_letter_file import DeadLetterFile
-from covenant_stream.stream.gate import Gate
-from covenant_stream.stream.health import Health
-from covenant_stream.stream.logs import configure_logging
-from covenant_stream.stream.observer import Observer
-from covenant_stream.stream.pipe import STDIN, STDOUT, Pipe
-from covenant_stream.stream.signals import Signals
-from covenant_stream.stream.stats import StatsFile, Totals
+from covenant_stream.config.distinct_files import require_distinct
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.config.settings import ADDRESS, fill
+from covenant_stream.config.worker import WorkerConfig
+from covenant_stream.dead_letters.file_writer import DeadLetterFile
+from covenant_stream.gate.gate import Gate
+from covenant_stream.gate.pipe import STDIN, STDOUT, Pipe
+from covenant_stream.gate.signals import Signals
+from covenant_stream.observe.health import Health
+from covenant_stream.observe.logs import configure_logging
+from covenant_stream.observe.observer import Observer
+from covenant_stream.observe.stats import StatsFile, Totals
 
 
 @click.command(
@@ -32,12 +34,12 @@ Examples:
 """,
 )
 @gate_flags
-@setting("--dlq", type=FILE, help="Append dead letters to this file instead of writing them to stderr.")
-@setting("--stats", type=FILE, help="Keep running totals in this JSON file.")
-@setting("-q", "--quiet", is_flag=True, help="No summary at the end.")
-@setting("--subprocess", is_flag=True, help="Answer each line with one line, on stdout or stderr.")
-@setting("--http", type=Address(), help="Serve /metrics, /healthz and /readyz here.  [default: off]")
-@log_format_flag
+@option("--dlq", type=FILE, help="Append dead letters to this file instead of writing them to stderr.")
+@option("--stats", type=FILE, help="Keep running totals in this JSON file.")
+@option("-q", "--quiet", is_flag=True, help="No summary at the end.")
+@option("--subprocess", is_flag=True, help="Answer each line with one line, on stdout or stderr.")
+@option("--http", type=Parsed(ADDRESS), help="Serve /metrics, /healthz and /readyz here.  [default: off]")
+@flags_of(WorkerConfig, "log_format")
 @worker_flags
 def command(**settings: Any) -> int:
     """Filter JSON lines from stdin to stdout, setting aside those that break the contract.
@@ -68,7 +70,7 @@ def _means_kafka(settings: Mapping[str, Any]) -> bool:
 
 
 def _run_pipe(settings: Mapping[str, Any]) -> Totals:
-    options = gate_options(settings)
+    options = fill(GateOptions, settings)
     named = {f"--{name}": settings[name] for name in ("contract", "dlq", "stats", "trail")}
     require_distinct({"the input": STDIN, "the output": STDOUT, **named})
     replying = settings["subprocess"]
@@ -80,8 +82,8 @@ def _run_pipe(settings: Mapping[str, Any]) -> Totals:
         if settings["stats"]:
             observers.append(StatsFile(settings["stats"]))
         if settings["http"]:
-            from covenant_stream.stream.endpoints import serve
-            from covenant_stream.stream.metrics import Metrics
+            from covenant_stream.observe.endpoints import serve
+            from covenant_stream.observe.metrics import Metrics
 
             metrics = Metrics()
             observers.append(metrics.observer())

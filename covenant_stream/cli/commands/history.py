@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags.gate import cluster_flags
 from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
-    from covenant_stream.stream.trail_reading import Entry
+    from covenant_stream.observe.trail_reading import Entry
 
 _EPILOG = """\b
 Examples:
@@ -79,14 +79,14 @@ def _show_versions(settings: dict[str, Any]) -> int:
 
 
 def _read_trail(settings: dict[str, Any]) -> "list[Entry]":
-    from covenant_stream.stream.trail_reading import TrailReader, file_lines
+    from covenant_stream.observe.trail_reading import TrailReader, file_lines
 
     reader = TrailReader()
     sources = [(str(path), file_lines(path)) for path in settings["trail"]]
     with ExitStack() as cleanup:
         if name := settings["trail_topic"]:
-            from covenant_stream.cli.kafka_connection import connection_of
-            from covenant_stream.kafka.cluster import Cluster
+            from covenant_stream.config.connection import connection_of
+            from covenant_stream.kafka.client.cluster import Cluster
             from covenant_stream.kafka.trail import topic_lines
 
             sources.append((name, topic_lines(cleanup.enter_context(Cluster(connection_of(settings))), name)))
@@ -134,7 +134,7 @@ def _partition(entries: "list[Entry]", given: int | None) -> int:
 
 def _show_trail(entries: "list[Entry]", settings: dict[str, Any]) -> int:
     from covenant_stream.cli.render import history_text
-    from covenant_stream.stream.trail_reading import is_settled, judgements
+    from covenant_stream.observe.trail_reading import is_settled, judgements
 
     report: dict[str, Any] = {}
     parts: list[str] = []

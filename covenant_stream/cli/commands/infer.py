@@ -14,15 +14,16 @@ import click
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag
 from covenant_stream.cli.flags.data import data_flags, read_options
-from covenant_stream.cli.flags.decoding import decoding_flags, decoding_options
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
+from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.config.settings import fill
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
-    from covenant_stream.batch.infer.draft import Draft
-    from covenant_stream.batch.infer.sample import Sample
-    from covenant_stream.kafka.records import Records
-    from covenant_stream.stream.decoding import Decoders
+    from covenant_stream.files.infer.draft import Draft
+    from covenant_stream.files.infer.sample import RecordSample
+    from covenant_stream.formats.decoders import Decoders
+    from covenant_stream.kafka.client.records import Records
 
 _EPILOG = """\b
 Examples:
@@ -63,17 +64,17 @@ def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | Non
 
     DATA is whatever `covenant check` reads. The draft accepts the sample that it came from.
     """
-    from covenant_stream.batch.infer.draft import Draft
-    from covenant_stream.batch.infer.guesses import Guesser
-    from covenant_stream.batch.infer.sample import Sample
     from covenant_stream.cli.tuning import tune_for_throughput
+    from covenant_stream.files.infer.draft import Draft
+    from covenant_stream.files.infer.guesses import Guesser
+    from covenant_stream.files.infer.sample import RecordSample
 
     tune_for_throughput()
     if bool(data) == bool(topic):
         raise click.UsageError("give either DATA or --topic", click.get_current_context())
     if out and os.path.lexists(out):
         raise CovenantError(f"{out} exists already; give another path")
-    sample = Sample(size)
+    sample = RecordSample(size)
     remarks: list[str] = []
     if topic:
         _sample_topic(sample, topic, size, settings)
@@ -92,10 +93,10 @@ def _id_from(name: str) -> str:
 
 
 def _sample_files(
-    sample: Sample, data: Sequence[str], settings: Mapping[str, Any], remarks: list[str]
+    sample: RecordSample, data: Sequence[str], settings: Mapping[str, Any], remarks: list[str]
 ) -> list[str]:
     """Gives the names of those that were read."""
-    from covenant_stream.batch.inputs import expand, open_source
+    from covenant_stream.files.inputs import expand, open_source
 
     if settings["envelope"] != "none" or settings["framed_only"]:
         raise CovenantError("--envelope and --framed-only are for --topic")
@@ -112,13 +113,13 @@ def _sample_files(
     return names
 
 
-def _sample_topic(sample: Sample, topic: str, size: int, settings: Mapping[str, Any]) -> None:
-    from covenant_stream.cli.kafka_connection import connection_of
-    from covenant_stream.kafka.cluster import Cluster
-    from covenant_stream.kafka.reader import TopicReader, most_recent, whole_topic
-    from covenant_stream.stream.decoding import Decoders
+def _sample_topic(sample: RecordSample, topic: str, size: int, settings: Mapping[str, Any]) -> None:
+    from covenant_stream.config.connection import connection_of
+    from covenant_stream.formats.decoders import Decoders
+    from covenant_stream.kafka.client.cluster import Cluster
+    from covenant_stream.kafka.client.reader import TopicReader, most_recent, whole_topic
 
-    decoders = Decoders(decoding_options(settings))
+    decoders = Decoders(fill(DecodingOptions, settings))
     with Cluster(connection_of(settings)) as cluster:
         whole = whole_topic(cluster, topic)
         recent = most_recent(whole, size) if size else whole
@@ -129,20 +130,19 @@ def _sample_topic(sample: Sample, topic: str, size: int, settings: Mapping[str, 
 
 def _values(batches: Iterable[Records], decoders: Decoders) -> Iterator[list[Any]]:
     """What a gate would judge: neither tombstones nor change events that hold no row."""
-    from covenant_stream.batch.readers.objects import UNREADABLE, parse_record
-    from covenant_stream.engine.verdict import Batch
-    from covenant_stream.engine.window.protocol import Origins
+    from covenant_stream.engine.batch import Batch, Origins
+    from covenant_stream.engine.reading import read_json
 
     decoder = decoders.for_model(None)
     for records in batches:
         if decoder is None:
-            yield [parse_record(value) for value in records.values if value is not None]
+            yield [read_json(value) for value in records.values if value is not None]
             continue
         batch = Batch(records.values, Origins(records.offsets, 0, records.partitions), records.headers)
         decoded = decoders.patiently(partial(decoder, batch))
         unjudged = set(decoded.unjudged)
         yield [
-            UNREADABLE if index in decoded.unreadable else decoded.records[index]
+            decoded.records[index]
             for index, value in enumerate(records.values)
             if value is not None and index not in unjudged
         ]

@@ -7,9 +7,9 @@ import orjson
 
 from covenant_stream.cli.demo.traffic import OrderSender, orders, paced
 from covenant_stream.cli.flags import Sectioned
-from covenant_stream.cli.flags.kafka import cluster_flags
+from covenant_stream.cli.flags.gate import cluster_flags
 from covenant_stream.contract.wording import counted
-from covenant_stream.stream.signals import Signals
+from covenant_stream.gate.signals import Signals
 
 
 @click.command(
@@ -49,8 +49,8 @@ def command(count: int | None, rate: int | None, seed: int | None, to: str | Non
             sys.stdout.buffer.flush()
         return
 
-    from covenant_stream.cli.kafka_connection import connection_of
-    from covenant_stream.kafka.cluster import Cluster
+    from covenant_stream.config.connection import connection_of
+    from covenant_stream.kafka.client.cluster import Cluster
 
     connection = connection_of(settings)
     with Cluster(connection) as cluster:

@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.flags import FILE, Address, Sectioned, log_format_flag, setting
-from covenant_stream.cli.flags.gate import gate_flags
-from covenant_stream.cli.flags.kafka import worker_flags
+from covenant_stream.cli.flags import (
+    Sectioned,
+    flags_of,
+    given,
+)
+from covenant_stream.cli.flags.gate import gate_flags, worker_flags
 from covenant_stream.cli.tuning import tune_for_throughput
+from covenant_stream.config.route import Route
+from covenant_stream.config.worker import WorkerConfig
 
 if TYPE_CHECKING:
-    from covenant_stream.stream.stats import Totals
+    from covenant_stream.observe.stats import Totals
 
 _EPILOG = """\b
 Examples:
@@ -24,16 +29,8 @@ Examples:
 @click.command(cls=Sectioned, epilog=_EPILOG)
 @gate_flags
 @worker_flags
-@setting("--dlq", type=FILE, help="Append dead letters to this file instead of a topic.")
-@setting("--stats", type=FILE, help="Keep the counts in this JSON file.")
-@setting(
-    "--http",
-    type=Address(),
-    default="127.0.0.1:9464",
-    show_default=True,
-    help="Where to serve /metrics, /healthz and /readyz, or off.",
-)
-@log_format_flag
+@flags_of(Route, "dlq", "stats")
+@flags_of(WorkerConfig)
 def command(**settings: Any) -> int:
     """Enforce contracts between Kafka topics.
 
@@ -50,15 +47,15 @@ def run_worker(settings: Mapping[str, Any], totals: "list[Totals] | None" = None
 
     `totals` is given each route's counts at the end.
     """
-    from covenant_stream.stream.signals import Signals
+    from covenant_stream.gate.signals import Signals
 
     signals = Signals().install()
 
-    from covenant_stream.cli.worker_config import load_worker
-    from covenant_stream.kafka.worker import run_routes
-    from covenant_stream.stream.logs import configure_logging
+    from covenant_stream.config.worker import load_worker
+    from covenant_stream.kafka.supervisor import run_routes
+    from covenant_stream.observe.logs import configure_logging
 
-    config = load_worker(settings)
+    config = load_worker(given(settings))
     configure_logging(config.log_format)
     tune_for_throughput()
     counts = run_routes(config.routes, config.http, signals)

@@ -19,12 +19,12 @@ from typing import TypeVar
 from confluent_kafka import Producer
 from prometheus_client.parser import text_string_to_metric_families
 
+from covenant_stream.config.connection import Connection
 from covenant_stream.console.options import ConsoleOptions
 from covenant_stream.console.server import Console
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.connection import Connection
-from covenant_stream.kafka.reader import TopicReader, whole_topic
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import TopicReader, whole_topic
 
 Result = TypeVar("Result")
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from covenant_stream.engine.envelope import utc_stamp
+from covenant_stream.clock import utc_stamp
 from covenant_stream.errors import CovenantError
+from covenant_stream.kafka.client.clients import open_client
 
 if TYPE_CHECKING:
-    from covenant_stream.kafka.connection import Connection
+    from covenant_stream.config.connection import Connection
 
 Order = dict[str, Any]
 
@@ -73,7 +74,7 @@ class OrderSender:
         self._topic = topic
         self._failure: str | None = None
         fixed = {"enable.idempotence": True, "delivery.report.only.error": True, "on_delivery": self._failed}
-        self._producer = connection.open(Producer, {"partitioner": "murmur2_random"}, fixed)
+        self._producer = open_client(connection, Producer, {"partitioner": "murmur2_random"}, fixed)
 
     def send(self, batch: list[Order]) -> None:
         while len(self._producer) > 10_000:

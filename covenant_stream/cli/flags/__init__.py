@@ -1,12 +1,14 @@
 """Flags and value types that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-from covenant_stream.contract.durations import parse_duration
+from covenant_stream.config.gate import VerdictOptions
+from covenant_stream.config.settings import SWITCH, Parser, Setting, settings_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -14,39 +16,48 @@ FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 _SECTION_OF: dict[click.Parameter, str] = {}
 
 
-class Address(click.ParamType):
-    """`HOST:PORT` as a pair, or `off` as None."""
+class Parsed(click.ParamType):
+    """Lets click read a value with the parser of its setting."""
 
-    name = "HOST:PORT"
+    def __init__(self, parser: Parser) -> None:
+        self.name, self.choices, self._parse = parser.placeholder, parser.choices, parser.parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if isinstance(value, tuple):
-            return value
-        if value == "off":
-            return None
-        host, colon, port = str(value).rpartition(":")
-        if not (colon and host and port.isascii() and port.isdigit() and int(port) < 65536):
-            self.fail(f'"{value}" is not HOST:PORT, such as 127.0.0.1:9464, or off', param, ctx)
-        return host.strip("[]"), int(port)
-
-
-class Duration(click.ParamType):
-    """`90s`, `15m` or `PT1H` as milliseconds."""
-
-    name = "DURATION"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
-            return parse_duration(value)
+            return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
 
-def setting(*names: str, **attributes: Any) -> Callable[[Command], Command]:
+def option(*names: str, **attributes: Any) -> Callable[[Command], Command]:
     """An option that also comes from its `COVENANT_*` variable."""
     flag = next(name for name in names if name.startswith("--"))
     variable = "COVENANT_" + flag[2:].upper().replace("-", "_")
     return click.option(*names, envvar=variable, **attributes)
+
+
+def flags_of(cls: type, *names: str, **attributes: Any) -> Callable[[Command], Command]:
+    """The flags for these fields of a settings class; with no names, for all that it does not inherit."""
+
+    def flag(each: Setting) -> Callable[[Any], Any]:
+        spellings = [*filter(None, [each.short_flag]), "--" + each.key.replace("_", "-")]
+        shape: dict[str, Any] = {"type": Parsed(each.parser), "metavar": each.parser.placeholder}
+        if each.parser is SWITCH:
+            shape = {"is_flag": True}
+        elif each.default is not None:
+            shape |= (
+                {"multiple": True} if each.default == () else {"default": each.default, "show_default": True}
+            )
+        return option(*spellings, **{"help": each.help, **shape, **attributes})
+
+    declared = settings_of(cls)
+    return together(*(flag(declared[name]) for name in names or cls.__annotations__ if name in declared))
+
+
+def given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The running command's parameters that a flag or a variable supplied, without the defaults."""
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in settings.items() if source_of(name) is not ParameterSource.DEFAULT}
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -95,19 +106,7 @@ def format_flag(*choices: str) -> Callable[[Command], Command]:
     )
 
 
-log_format_flag = setting(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Log format."
+allow_unenforced_flag = flags_of(VerdictOptions, "allow_unenforced")
+contract_flags = together(
+    flags_of(VerdictOptions, "contract", required=True), flags_of(VerdictOptions, "model", "allow_unenforced")
 )
-allow_unenforced_flag = setting(
-    "--allow-unenforced",
-    is_flag=True,
-    help="Accept a contract in another dialect with terms that cannot be enforced; verdicts are partial.",
-)
-
-
-def contract_flags(required: bool = True) -> Callable[[Command], Command]:
-    return together(
-        setting("-c", "--contract", type=FILE, required=required, help="The contract file."),
-        setting("-m", "--model", metavar="NAME", help="The model to enforce; needed if there are several."),
-        allow_unenforced_flag,
-    )

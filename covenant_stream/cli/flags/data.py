@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from covenant_stream.batch.source import FORMATS, ReadOptions
 from covenant_stream.cli.flags import section
+from covenant_stream.files.source import FORMATS, ReadOptions
 
 data_flags = section(
     "Reading files",

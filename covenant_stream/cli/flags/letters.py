@@ -11,7 +11,7 @@ from covenant_stream.clock import now_ms
 from covenant_stream.contract.durations import parse_duration
 
 if TYPE_CHECKING:
-    from covenant_stream.stream.dead_letters.selection import Selection
+    from covenant_stream.dead_letters.selection import Selection
 
 INCLUDABLE = ("duplicate", "blocked_again", "unverified")
 """The reasons for holding a dead letter back that `--include` can waive."""
@@ -55,7 +55,7 @@ selection_flags = section(
 
 
 def selection_of(settings: Mapping[str, Any]) -> "Selection":
-    from covenant_stream.stream.dead_letters.selection import Selection
+    from covenant_stream.dead_letters.selection import Selection
 
     return Selection(
         rules=settings["rule"],

@@ -8,7 +8,7 @@ from covenant_stream.evolution.consumers import Consumer
 from covenant_stream.evolution.review import Review
 
 if TYPE_CHECKING:
-    from covenant_stream.evolution.trial import Example, Shift, Trial
+    from covenant_stream.evolution.trial import RecordExample, Shift, Trial
 
 
 def span(review: Review) -> str:
@@ -25,7 +25,7 @@ def named(consumer: Consumer) -> str:
     return consumer.id + owner + (f", tier {consumer.tier}" if consumer.tier else "")
 
 
-def example_text(example: "Example") -> str:
+def example_text(example: "RecordExample") -> str:
     where = (
         f"row {example.row}"
         if example.partition is None

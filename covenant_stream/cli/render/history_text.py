@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.evolution.history import PastVersion
-from covenant_stream.stream.trail import OUTCOMES
-from covenant_stream.stream.trail_reading import (
+from covenant_stream.observe.trail import OUTCOMES
+from covenant_stream.observe.trail_reading import (
     INFERRED,
     POSSIBLE,
     RECORDED,

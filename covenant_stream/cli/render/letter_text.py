@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from covenant_stream.cli.flags.letters import INCLUDABLE
+from covenant_stream.clock import utc_stamp
 from covenant_stream.contract.wording import counted, printable
-from covenant_stream.engine.envelope import utc_stamp
-from covenant_stream.stream.dead_letters.listing import record_lines
-from covenant_stream.stream.dead_letters.masking import Shown
+from covenant_stream.dead_letters.listing import record_lines
+from covenant_stream.dead_letters.masking import Shown
 
 Report = Mapping[str, Any]
 

@@ -6,22 +6,22 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from covenant_stream.batch.checking import Progress
-from covenant_stream.batch.source import Source
+from covenant_stream.files.checking import OnProgress
+from covenant_stream.files.source import DataSource
 
 _INTERVAL_SECONDS = 0.2
 _ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def progress_line() -> Iterator[Progress | None]:
+def progress_line() -> Iterator[OnProgress | None]:
     """None if standard error is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     due = 0.0
 
-    def show(source: Source, rows: int) -> None:
+    def show(source: DataSource, rows: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _INTERVAL_SECONDS

@@ -9,11 +9,11 @@ from typing import Any
 import semver
 
 from covenant_stream.contract.dialects import keywords
-from covenant_stream.contract.dialects.schema_kinds import Demand, Demands, Sorter
-from covenant_stream.contract.dialects.schema_references import References, Schema, TooLargeError
+from covenant_stream.contract.dialects.schema_references import References, Subschema, TooLargeError
+from covenant_stream.contract.dialects.schema_types import Demand, Demands, Sorter
 from covenant_stream.contract.dialects.translation import Terms, Translation, padded_version
-from covenant_stream.contract.kinds import KINDS, WHOLE_NUMBER
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER
 from covenant_stream.contract.wording import as_json, quoted
 
 MODEL = "record"
@@ -85,7 +85,7 @@ def _without_notes(terms: Any) -> Any:
     return plain
 
 
-def _asks_nothing(key: str, schema: Schema) -> bool:
+def _asks_nothing(key: str, schema: Subschema) -> bool:
     term = schema.raw[key]
     if key in ("then", "else") and "if" not in schema.raw:
         return True
@@ -165,7 +165,7 @@ class _Translator:
         if field["type"] in ("object", "map", "array"):
             self._translation.cannot_enforce(section, key, "arrays and objects cannot be listed as values")
             return
-        takes = (WHOLE_NUMBER if demand.whole else KINDS[field["type"]]).takes
+        takes = (WHOLE_NUMBER if demand.whole else FIELD_TYPES[field["type"]]).takes
         field.put("allowed", list(filter(takes, demand.values or ())), section, key)
 
     def _add_items(self, field: Terms, demand: Demand) -> None:
@@ -184,7 +184,7 @@ class _Translator:
         elif (items := self._field(demands, schemas[0].section, None)) != _ANYTHING:
             field.put("items", items, schemas[0].section)
 
-    def _applying_to(self, name: str | None, demand: Demand) -> list[Schema]:
+    def _applying_to(self, name: str | None, demand: Demand) -> list[Subschema]:
         """The schemas of a property, or with None, of those that have no name here."""
         found = []
         for schema in demand.schemas:
@@ -226,7 +226,7 @@ class _Translator:
                 field, self._field(of_others, others[0].section, None), others[0], keys
             )
 
-    def _add_other_properties(self, field: Terms, values: Terms, schema: Schema, keys: Keys) -> None:
+    def _add_other_properties(self, field: Terms, values: Terms, schema: Subschema, keys: Keys) -> None:
         """An object whose undeclared keys have a schema is a map, if the declared ones have the same."""
         wanted, fields = _without_notes(values), field.get("fields", {})
         if wanted == _ANYTHING:
@@ -248,7 +248,7 @@ class _Translator:
             self._checks.append(Terms(schema.section, name=label, expr=_has_key(keys or (), name)))
 
 
-def _properties(schema: Schema) -> Mapping[str, Any]:
+def _properties(schema: Subschema) -> Mapping[str, Any]:
     properties = schema.raw.get("properties", {})
     if isinstance(properties, Mapping):
         return properties

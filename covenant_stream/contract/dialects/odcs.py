@@ -7,7 +7,7 @@ from typing import Any
 from covenant_stream.contract.dialects.odcs_fields import add_properties, note_relationships, note_typos
 from covenant_stream.contract.dialects.odcs_quality import add_quality
 from covenant_stream.contract.dialects.odcs_sla import add_slas
-from covenant_stream.contract.dialects.odcs_table import Table
+from covenant_stream.contract.dialects.odcs_table import OdcsTable
 from covenant_stream.contract.dialects.translation import Terms, Translation, padded_version
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import quoted
@@ -43,10 +43,10 @@ def translate(translation: Translation) -> None:
     add_slas(translation, [table for table in tables if table.name in models])
 
 
-def _table(translation: Translation, section: Section) -> Table:
+def _table(translation: Translation, section: Section) -> OdcsTable:
     section.require("name")
     note_typos(section, ("properties", "quality", "relationships"))
-    table = Table(translation, section)
+    table = OdcsTable(translation, section)
     table.model.describe(section, "description")
     add_properties(table, table.model, section, ("", ""))
     table.add_key(table.primary_key, section)

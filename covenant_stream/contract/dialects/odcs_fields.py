@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from covenant_stream.contract.dialects import keywords
 from covenant_stream.contract.dialects.odcs_quality import add_quality
-from covenant_stream.contract.dialects.odcs_table import Column, Table, holds_variable
+from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable, holds_variable
 from covenant_stream.contract.dialects.odcs_times import TIME_OPTIONS, add_time_rules
 from covenant_stream.contract.dialects.translation import Terms
 from covenant_stream.contract.documents import LinedDict
@@ -68,14 +68,14 @@ def _one_slip_apart(written: str, meant: str) -> bool:
     return not first.isdisjoint(second)
 
 
-def note_relationships(table: Table, section: Section) -> None:
+def note_relationships(table: OdcsTable, section: Section) -> None:
     if section.raw.get("relationships"):
         table.translation.cannot_enforce(
             section, "relationships", "a foreign key needs the other table's rows"
         )
 
 
-def add_properties(table: Table, parent: Terms, section: Section, paths: Paths) -> dict[str, str]:
+def add_properties(table: OdcsTable, parent: Terms, section: Section, paths: Paths) -> dict[str, str]:
     """Gives each property's key in a record, by its name."""
     fields, keys = Terms(section), {}
     parent.put("fields", fields, section, "properties")
@@ -95,7 +95,7 @@ def add_properties(table: Table, parent: Terms, section: Section, paths: Paths) 
     return keys
 
 
-def _field(table: Table, section: Section, paths: Paths) -> Terms:
+def _field(table: OdcsTable, section: Section, paths: Paths) -> Terms:
     note_typos(section, _RULE_KEYS)
     implied = next((holder for key, holder in _HOLDS.items() if section.raw.get(key)), "any")
     logical = section.choice("logicalType", _OPTIONS) or implied
@@ -125,7 +125,7 @@ def _field(table: Table, section: Section, paths: Paths) -> Terms:
     return field
 
 
-def _usable_options(table: Table, logical: str, section: Section) -> Section:
+def _usable_options(table: OdcsTable, logical: str, section: Section) -> Section:
     written, usable = section.section("logicalTypeOptions", None), LinedDict()
     usable.lines = getattr(written.raw, "lines", {})
     for key, term in written.raw.items():
@@ -138,7 +138,7 @@ def _usable_options(table: Table, logical: str, section: Section) -> Section:
     return Section(usable, None, section.findings, written.path, written.line)
 
 
-def _add_options(table: Table, field: Terms, logical: str, section: Section, paths: Paths) -> None:
+def _add_options(table: OdcsTable, field: Terms, logical: str, section: Section, paths: Paths) -> None:
     options = _usable_options(table, logical, section)
     for key, holder in _HOLDS.items():
         if section.raw.get(key) and logical != holder:
@@ -162,7 +162,7 @@ def _add_options(table: Table, field: Terms, logical: str, section: Section, pat
         _add_vector(table, field, options)
 
 
-def _add_width(table: Table, field: Terms, width: str | None, options: Section, key: str) -> None:
+def _add_width(table: OdcsTable, field: Terms, width: str | None, options: Section, key: str) -> None:
     if width is not None and width not in _WIDTHS:
         table.translation.cannot_enforce(options, key, f"there is no check for {quoted(width)}")
     elif limits := _WIDTHS.get(width or ""):
@@ -170,7 +170,7 @@ def _add_width(table: Table, field: Terms, width: str | None, options: Section, 
         keywords.tighten(field, "max", limits[1], options, key)
 
 
-def _add_members(table: Table, field: Terms, section: Section, options: Section, paths: Paths) -> None:
+def _add_members(table: OdcsTable, field: Terms, section: Section, options: Section, paths: Paths) -> None:
     keys = add_properties(table, field, section, paths)
     for name in options.texts("required") or ():
         member = field["fields"].setdefault(keys.get(name, name), Terms(options, type="any", nullable=True))
@@ -179,7 +179,7 @@ def _add_members(table: Table, field: Terms, section: Section, options: Section,
         del field["fields"]
 
 
-def _add_entries(table: Table, field: Terms, section: Section) -> None:
+def _add_entries(table: OdcsTable, field: Terms, section: Section) -> None:
     if "key" in section:
         key = _field(table, section.section("key", None), None)
         if key["type"] != "string" or key.keys() - {"type", "nullable", "description", "deprecated"}:
@@ -188,7 +188,7 @@ def _add_entries(table: Table, field: Terms, section: Section) -> None:
         field.put("values", _field(table, section.section("value", None), None), section, "value")
 
 
-def _add_vector(table: Table, field: Terms, options: Section) -> None:
+def _add_vector(table: OdcsTable, field: Terms, options: Section) -> None:
     for rule in ("min_items", "max_items"):
         field.put(rule, options.whole("dimensions", least=1), options, "dimensions")
     written = options.text("elementType")

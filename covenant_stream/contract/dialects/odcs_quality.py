@@ -5,11 +5,11 @@ from math import ceil, floor
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.dialects import keywords
-from covenant_stream.contract.dialects.odcs_table import Column, Table, holds_variable
+from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable, holds_variable
 from covenant_stream.contract.dialects.translation import Terms
-from covenant_stream.contract.kinds import KINDS, SCALAR, TEXTUAL
 from covenant_stream.contract.rules.base import TermError, number_term
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import FIELD_TYPES, SCALAR, TEXTUAL
 from covenant_stream.contract.wording import quoted
 
 _V3_0_RULES = {"nullCheck": "nullValues", "duplicateCount": "duplicateValues", "validValues": "invalidValues"}
@@ -51,7 +51,7 @@ class _Limit(NamedTuple):
         return share - Decimal(1).scaleb(min(int(share.as_tuple().exponent), 0) - _ROW_DIGITS)
 
 
-def add_quality(table: Table, section: Section, column: Column | None = None) -> None:
+def add_quality(table: OdcsTable, section: Section, column: Column | None = None) -> None:
     """The rules of a property, or without a column, of the object."""
     for rule in section.sections("quality", None):
         kind = rule.text("type")
@@ -75,7 +75,7 @@ def _asks_something(key: str) -> bool:
     return key.startswith("must") or key in ("metric", "rule", "query", "engine", "implementation")
 
 
-def _add_library_rule(table: Table, rule: Section, column: Column | None) -> None:
+def _add_library_rule(table: OdcsTable, rule: Section, column: Column | None) -> None:
     written = rule.text("metric") or rule.text("rule") or ""
     metric = _V3_0_RULES.get(written, written)
     limits = _limits(rule) or ([_Limit(Decimal(0), False, False)] if written in _V3_0_RULES else [])
@@ -135,7 +135,7 @@ def _tolerated_share(limits: list[_Limit], in_percent: bool) -> Decimal:
     return min(most, Decimal(1))
 
 
-def _add_uniqueness(table: Table, arguments: Section, column: Column | None, share: Decimal) -> None:
+def _add_uniqueness(table: OdcsTable, arguments: Section, column: Column | None, share: Decimal) -> None:
     if share:
         raise _InexactError("a share of duplicates cannot be tolerated")
     names = arguments.texts("properties") or ()
@@ -147,7 +147,7 @@ def _add_uniqueness(table: Table, arguments: Section, column: Column | None, sha
     table.add_key(columns, arguments)
 
 
-def _add_validity(table: Table, arguments: Section, field: Terms, share: Decimal) -> None:
+def _add_validity(table: OdcsTable, arguments: Section, field: Terms, share: Decimal) -> None:
     if share:
         raise _InexactError("a share of invalid values cannot be tolerated for one property")
     if "validValues" not in arguments and "pattern" not in arguments:
@@ -160,7 +160,7 @@ def _add_validity(table: Table, arguments: Section, field: Terms, share: Decimal
         keywords.add_pattern(table.translation, field, arguments)
 
 
-def _add_missing(table: Table, rule: Section, column: Column, missing: list[Any], share: Decimal) -> None:
+def _add_missing(table: OdcsTable, rule: Section, column: Column, missing: list[Any], share: Decimal) -> None:
     if not missing:
         raise _InexactError("it does not list the `missingValues`")
     if share and len(missing) > 1:
@@ -176,5 +176,5 @@ def _add_missing(table: Table, rule: Section, column: Column, missing: list[Any]
         elif field["type"] not in SCALAR:
             raise _InexactError("values can be listed only for a scalar `logicalType`")
         # A value of another type is a violation already.
-        elif KINDS[field["type"]].takes(value):
+        elif FIELD_TYPES[field["type"]].takes(value):
             table.model.append("quality", Terms(rule, field=column.path, value=value, max_share=share), rule)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from covenant_stream.contract.dialects.odcs_table import Column, Table
+from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable
 from covenant_stream.contract.dialects.translation import Terms, Translation
 from covenant_stream.contract.durations import format_duration, parse_duration
 from covenant_stream.contract.sections import Section
@@ -25,7 +25,7 @@ _UNITS = {
 }
 
 
-def add_slas(translation: Translation, tables: list[Table]) -> None:
+def add_slas(translation: Translation, tables: list[OdcsTable]) -> None:
     for section in translation.top.sections("slaProperties", None):
         name = str(section.raw.get("property")).lower()
         if name == "timeofavailability":
@@ -37,7 +37,7 @@ def add_slas(translation: Translation, tables: list[Table]) -> None:
                 translation.cannot_enforce(section, None, str(error))
 
 
-def _add_sla(section: Section, key: str, default_element: str | None, tables: list[Table]) -> None:
+def _add_sla(section: Section, key: str, default_element: str | None, tables: list[OdcsTable]) -> None:
     milliseconds = _duration(section)
     elements = section.text("element") or default_element
     targets = [_resolve(element.strip(), tables) for element in elements.split(",")] if elements else []
@@ -62,7 +62,7 @@ def _duration(section: Section) -> int:
     raise ValueError(f"{quoted(f'{value} {unit}'.strip())} is not a fixed length of time")
 
 
-def _resolve(element: str, tables: list[Table]) -> tuple[Table, Column | None]:
+def _resolve(element: str, tables: list[OdcsTable]) -> tuple[OdcsTable, Column | None]:
     for table in tables:
         for name in (table.name, table.section.raw.get("physicalName")):
             if element == name:

@@ -4,8 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.dialects.translation import Terms, Translation
-from covenant_stream.contract.kinds import SCALAR
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import SCALAR
 from covenant_stream.contract.wording import as_json
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]")
@@ -21,7 +21,7 @@ class Column(NamedTuple):
     """None inside an array or a map."""
 
 
-class Table:
+class OdcsTable:
     def __init__(self, translation: Translation, section: Section) -> None:
         self.translation = translation
         self.section = section

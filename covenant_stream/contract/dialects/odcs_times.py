@@ -5,8 +5,8 @@ import re
 from covenant_stream.contract.dialects.keywords import BOUNDS, bound_keys
 from covenant_stream.contract.dialects.translation import Terms, Translation
 from covenant_stream.contract.format_grammars import HOUR, OFFSET, TIME_OF_DAY
-from covenant_stream.contract.kinds import DATE, KINDS
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import DATE, FIELD_TYPES
 
 TIME_OPTIONS = ("format", "timezone", "defaultTimezone", *BOUNDS)
 
@@ -30,12 +30,12 @@ def add_time_rules(translation: Translation, field: Terms, section: Section, opt
         bound = options.text(key) or ""
         if field["type"] not in ("date", "timestamp"):
             translation.cannot_enforce(options, key, "only dates and timestamps with an offset have bounds")
-        elif KINDS[field["type"]].takes(bound):
+        elif FIELD_TYPES[field["type"]].takes(bound):
             field.put(rule, bound, options, key)
-        elif KINDS[field["type"]].takes(f"{bound}Z") and options.text("defaultTimezone") in _UTC:
+        elif FIELD_TYPES[field["type"]].takes(f"{bound}Z") and options.text("defaultTimezone") in _UTC:
             field.put(rule, f"{bound}Z", options, key)
         else:
-            translation.cannot_enforce(options, key, f"this bound is not {KINDS[field['type']].noun}")
+            translation.cannot_enforce(options, key, f"this bound is not {FIELD_TYPES[field['type']].noun}")
 
 
 def _set_default_layout(field: Terms, section: Section, options: Section) -> None:

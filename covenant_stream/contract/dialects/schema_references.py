@@ -26,7 +26,7 @@ class TooLargeError(Exception):
     """Ends the translation. The reason is among the findings."""
 
 
-class Schema(NamedTuple):
+class Subschema(NamedTuple):
     section: Section
     """`true` is held as {}, and `false` as {not: {}}."""
     within: tuple[str, ...]
@@ -54,7 +54,7 @@ class References:
         self._bases: dict[int, str] = {}
         self._targets = {_FILE: _Target(top.raw, "", top.line)}
         self._index(self._targets[_FILE], _FILE)
-        self.root = Schema(top, ("",))
+        self.root = Subschema(top, ("",))
 
     def _index(self, node: _Target, base: str, by_name: bool = False) -> None:
         raw = node.raw
@@ -78,24 +78,24 @@ class References:
             )
             raise TooLargeError
 
-    def _open(self, target: _Target, parent: Schema) -> Schema:
+    def _open(self, target: _Target, parent: Subschema) -> Subschema:
         raw = {} if target.raw is True else {"not": {}} if target.raw is False else target.raw
         section = Section(raw, None, parent.section.findings, target.path, target.line)
         if len(parent.within) >= MAX_NESTING:
             section.malformed(None, f"with each `$ref` expanded, nested deeper than {MAX_NESTING} levels")
             raise TooLargeError
         self.spend(1 + sum(map(_weight, section.raw.values())), section)
-        return Schema(section, (*parent.within, target.path))
+        return Subschema(section, (*parent.within, target.path))
 
-    def child(self, parent: Schema, key: str, entry: str | int | None = None) -> Schema:
+    def child(self, parent: Subschema, key: str, entry: str | int | None = None) -> Subschema:
         """The subschema under a keyword, or under one entry of it."""
         target = _Target(parent.raw[key], *origin(parent.section, key))
         return self._open(target if entry is None else _step(target, entry), parent)
 
-    def children(self, parent: Schema, key: str) -> list[Schema]:
+    def children(self, parent: Subschema, key: str) -> list[Subschema]:
         return [self.child(parent, key, index) for index in range(len(parent.section.entries(key)))]
 
-    def flattened(self, schemas: Iterable[Schema]) -> Iterator[Schema]:
+    def flattened(self, schemas: Iterable[Subschema]) -> Iterator[Subschema]:
         """The schemas, with all that `$ref` and `allOf` apply to the same value."""
         for schema in schemas:
             if not ("$ref" in schema.raw and self._ref_stands_alone):
@@ -133,7 +133,7 @@ class References:
             return _pointed_at(self._targets[document], fragment)
         return self._targets.get(f"{document}#{fragment}")
 
-    def _follow(self, schema: Schema) -> _Target | None:
+    def _follow(self, schema: Subschema) -> _Target | None:
         section = schema.section
         section.require("$ref")
         reference = section.text("$ref")

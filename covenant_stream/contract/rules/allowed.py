@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from covenant_stream.contract.kinds import SCALAR, Kind
 from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError, typed_term
 from covenant_stream.contract.rules.facets import Among
+from covenant_stream.contract.types import SCALAR, FieldType
+from covenant_stream.contract.values import to_decimal
 from covenant_stream.contract.wording import as_json, printable, quoted
 
 _MOST_LISTED = 12
@@ -24,7 +25,7 @@ class Allowed(Rule):
         Example("{type: float, allowed: [1, 2.5]}", ("1.0", "2.50"), ("2",)),
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         if not isinstance(term, list | tuple):
             raise TermError(f"must be a list of values, not {quoted(term)}")
         if not term:
@@ -36,7 +37,8 @@ class Allowed(Rule):
         self._values = frozenset(self._viewed)
 
     def condition(self, value: Operand) -> str:
-        return f"{value.viewed} in {value.bind(self._values)}"
+        values = frozenset(map(to_decimal, self.term)) if self.needs_digits else self._values
+        return f"{self._number(value)} in {value.bind(values)}"
 
     def complaint(self) -> str:
         names = sorted(printable(value) if isinstance(value, str) else as_json(value) for value in self.term)

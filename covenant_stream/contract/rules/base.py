@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
-from covenant_stream.contract.kinds import Kind
 from covenant_stream.contract.rules.facets import Facet
+from covenant_stream.contract.types import FieldType
+from covenant_stream.contract.values import to_decimal
 from covenant_stream.contract.wording import as_json, quoted
 
 
@@ -28,7 +29,7 @@ class Operand(NamedTuple):
     written: str
     """As it was parsed."""
     viewed: str
-    """As `Kind.view` gives it."""
+    """As `FieldType.view` gives it."""
     bind: Callable[[object], str]
     """Gives a name for any object, so that no contract text is ever pasted into code."""
 
@@ -43,13 +44,16 @@ class Rule(ABC):
     """The JSON Schema of its value in a contract."""
     ordered: ClassVar[bool] = True
     """False where `implies` can only recognise an equal rule, so that a change may cut either way."""
-    needs_digits: ClassVar[bool] = False
+    needs_digits = False
     """Whether it would be misled by a number that was rounded to a float."""
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         """`term` is its value in the contract, and `siblings` the field's whole definition."""
         self.term = term
         self.type = kind.name
+        terms = term if isinstance(term, tuple) else (term,)
+        if kind.name == "float" and any(type(each) is int and abs(each) >= 2**63 for each in terms):
+            self.needs_digits = True
 
     @classmethod
     def is_off(cls, term: Any) -> bool:
@@ -74,6 +78,10 @@ class Rule(ABC):
 
     def facet(self) -> Facet | None:
         return None
+
+    def _number(self, value: Operand) -> str:
+        """What to compare with a term. Past 64 bits, only the digits tell whole numbers apart."""
+        return f"{value.bind(to_decimal)}({value.written})" if self.needs_digits else value.viewed
 
     def _meaning(self) -> object:
         return self.term
@@ -103,7 +111,7 @@ def number_term(term: Any) -> Decimal:
     return number
 
 
-def typed_term(term: Any, kind: Kind) -> Any:
+def typed_term(term: Any, kind: FieldType) -> Any:
     """A value of the field's own type, as rules view it."""
     if type(term) is Decimal:
         number_term(term)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from covenant_stream.contract.kinds import NUMERIC, Kind
 from covenant_stream.contract.rules.base import Example, Operand, Rule, number_term, typed_term
 from covenant_stream.contract.rules.facets import Bound
+from covenant_stream.contract.types import NUMERIC, FieldType
 from covenant_stream.contract.values import is_whole
 
 
@@ -16,7 +16,7 @@ class _Limit(Rule):
     exclusive: ClassVar[bool]
     failing: ClassVar[str]
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(term, kind, siblings)
         self.limit: Any
         if kind.name in ("integer", "float"):
@@ -27,7 +27,7 @@ class _Limit(Rule):
 
     def condition(self, value: Operand) -> str:
         operator = (">" if self.lower else "<") + ("" if self.exclusive else "=")
-        return f"{value.viewed} {operator} {value.bind(self.limit)}"
+        return f"{self._number(value)} {operator} {value.bind(self.limit)}"
 
     def complaint(self) -> str:
         return f"{self.failing} {self.key} {self.term}"

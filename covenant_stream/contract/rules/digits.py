@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from covenant_stream.contract.kinds import NUMERIC, Kind
 from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError, number_term, whole_term
 from covenant_stream.contract.rules.facets import Digits, Facet, Multiple
+from covenant_stream.contract.types import NUMERIC, FieldType
 from covenant_stream.contract.values import Number, significant, to_decimal
 
 
@@ -20,7 +20,7 @@ class MultipleOf(Rule):
         Example("{type: integer, multiple_of: 5}", ("-10", "0"), ("12",)),
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(term, kind, siblings)
         self._step = number_term(term)
         if self._step <= 0:
@@ -59,7 +59,7 @@ class Scale(Rule):
         Example("{type: decimal, scale: 2}", ("19.99", '"1.500"'), ("19.999", "1.0000000000000000001")),
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(whole_term(term), kind, siblings)
 
     def condition(self, value: Operand) -> str:
@@ -86,7 +86,7 @@ class Precision(Rule):
         Example("{type: decimal, precision: 3}", ("1.25", "125"), ("12.25",)),
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(whole_term(term, least=1), kind, siblings)
         scale = siblings.get(Scale.key)
         self._whole_digits: int | None = term - scale if type(scale) is int else None

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from covenant_stream.contract.formats import FORMATS
-from covenant_stream.contract.kinds import Kind
 from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError
 from covenant_stream.contract.rules.facets import Matches
+from covenant_stream.contract.types import FieldType
 from covenant_stream.contract.wording import as_json, quoted, suggestion
 
 
@@ -20,7 +20,7 @@ class Format(Rule):
         for name, form in FORMATS.items()
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(term, kind, siblings)
         if not isinstance(term, str) or term not in FORMATS:
             raise TermError(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from covenant_stream.contract.kinds import TEXTUAL, Kind
 from covenant_stream.contract.patterns import compile_re2, searcher
 from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError
 from covenant_stream.contract.rules.facets import Matches
+from covenant_stream.contract.types import TEXTUAL, FieldType
 from covenant_stream.contract.wording import quoted
 
 
@@ -24,7 +24,7 @@ class Pattern(Rule):
         Example(r"{type: string, pattern: '\d{3}'}", ('"room 101"',), ('"room 12"',)),
     )
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(term, kind, siblings)
         if not isinstance(term, str):
             raise TermError(f"must be text, not {quoted(term)}; put it in single quotes")

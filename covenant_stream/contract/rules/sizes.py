@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from covenant_stream.contract.kinds import TEXTUAL, Kind
 from covenant_stream.contract.rules.base import Example, Operand, Rule, whole_term
 from covenant_stream.contract.rules.facets import Size
+from covenant_stream.contract.types import TEXTUAL, FieldType
 
 
 class _SizeLimit(Rule):
@@ -13,7 +13,7 @@ class _SizeLimit(Rule):
     lower: ClassVar[bool]
     failing: ClassVar[str]
 
-    def __init__(self, term: Any, kind: Kind, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
         super().__init__(whole_term(term), kind, siblings)
 
     def condition(self, value: Operand) -> str:

@@ -11,8 +11,7 @@ from typing import Any, Protocol
 
 import orjson
 
-from covenant_stream.contract.kinds import kind_of
-from covenant_stream.contract.model import Field
+from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.rules.facets import Size
 from covenant_stream.engine.fast import grammar
 from covenant_stream.engine.fast.grammar import COLON, COMMA, either, listed
@@ -24,7 +23,7 @@ _MOST_COUNTED_ITEMS = 16
 _MOST_EXPRESSION_BYTES = 400_000
 
 
-class TooLargeError(Exception):
+class LayoutTooLargeError(Exception):
     """The expression would cost more than it could save."""
 
 
@@ -41,7 +40,7 @@ class Layout(Protocol):
 
 def _affordable(expression: str | None) -> str | None:
     if expression and len(expression) > _MOST_EXPRESSION_BYTES:
-        raise TooLargeError
+        raise LayoutTooLargeError
     return expression
 
 
@@ -64,7 +63,7 @@ class _Variants:
         self._nullable = field.nullable
         self._variants: list[tuple[tuple[type, ...], Layout]] = []
         for variant in field.one_of or (field,):
-            self._variants.append((kind_of(variant).classes, _typed_layout(variant)))
+            self._variants.append((type_of(variant).classes, _typed_layout(variant)))
 
     @property
     def layers(self) -> int:

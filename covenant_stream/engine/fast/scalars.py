@@ -10,18 +10,16 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
-import orjson
-
-from covenant_stream.contract.kinds import NUMERIC, kind_of
-from covenant_stream.contract.model import Field
+from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.pattern_syntax import parse_pattern
 from covenant_stream.contract.rules.facets import Among, Bound, Digits, Facet, Matches, Size
+from covenant_stream.contract.types import NUMERIC
 from covenant_stream.contract.wording import as_json
 from covenant_stream.engine.compiler import compile_fields
 from covenant_stream.engine.fast import grammar
 from covenant_stream.engine.fast.grammar import either, integers, naturals
-from covenant_stream.engine.payloads import with_exact_digits
 from covenant_stream.engine.places import Place
+from covenant_stream.engine.reading import read_json
 
 _LONGEST_COUNTED = 1000
 _MOST_LITERALS = 1000
@@ -62,8 +60,7 @@ def _passing_spellings(field: Field, values: Sequence[Any]) -> Iterator[str]:
         if isinstance(value, str) and not field.unique:
             spellings.append(json.dumps(value))
         for spelling in (text.encode() for text in spellings if not (field.unique and "\\" in text)):
-            record = b'{"":%b}' % spelling
-            if not check(with_exact_digits(record, orjson.loads(record))):
+            if not check(read_json(b'{"":%b}' % spelling)):
                 yield grammar.literal(spelling)
 
 
@@ -71,7 +68,7 @@ def _string_layers(field: Field, facets: Sequence[Facet | None], seen: Seen) -> 
     # A unique key is read from the raw bytes, so it must have only one spelling.
     escapes = not field.unique
     character = grammar.CHARACTER if escapes else grammar.UNESCAPED_CHARACTER
-    if of_type := kind_of(field).text_pattern:
+    if of_type := type_of(field).text_pattern:
         facets = [Matches(f"^(?:{of_type})$"), *facets]
     sizes = [facet for facet in facets if isinstance(facet, Size)]
     bounds = [facet for facet in facets if isinstance(facet, Bound)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covenant_stream.kafka.audit.books import Role
+from covenant_stream.kafka.audit.digests import Role
 from covenant_stream.kafka.audit.spill import Rows
 
 PROBLEMS = ("missing", "doubled", "unexpected")

@@ -11,17 +11,17 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from covenant_stream.clock import now_ms
+from covenant_stream.config.route import Route
+from covenant_stream.dead_letters.file_reader import Letters, file_letters
+from covenant_stream.dead_letters.letter import Stray
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.audit.balance import PROBLEMS, Balance
-from covenant_stream.kafka.audit.books import Books, Role
-from covenant_stream.kafka.audit.horizon import Horizon
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.connection import error_of, is_denial
-from covenant_stream.kafka.letters import from_topic, topic_letters
-from covenant_stream.kafka.reader import READING, Ranges, read_topic, whole_topic
-from covenant_stream.kafka.route import Route
-from covenant_stream.stream.dead_letters.files import Batch, file_letters
-from covenant_stream.stream.dead_letters.letter import Stray
+from covenant_stream.kafka.audit.digests import Books, Role
+from covenant_stream.kafka.audit.retained_range import Horizon
+from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import READING, Ranges, read_topic, whole_topic
+from covenant_stream.kafka.dead_letter_topic import from_topic, topic_letters
 
 _COMMITTED_SECONDS = 60.0
 
@@ -106,7 +106,7 @@ class _Audit:
             "notes": self._notes,
         }
 
-    def _open_letters(self) -> Iterable[Batch]:
+    def _open_letters(self) -> Iterable[Letters]:
         route = self._route
         if route.dlq is None:
             return topic_letters(self._cluster, route.outputs[-1], self._dead)
@@ -114,7 +114,7 @@ class _Audit:
         batches = file_letters(route.dlq)
         return chain([next(batches)], batches)
 
-    def _add_letters(self, batch: Batch) -> None:
+    def _add_letters(self, batch: Letters) -> None:
         self.books.add_letters(from_topic(self._route.raw, batch))
         # A line that a crash tore is written again in full, but nothing tears a Kafka record.
         places = [each.position for each in batch if isinstance(each, Stray)]
@@ -154,7 +154,7 @@ def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dic
     """Asks without joining the group."""
     asked = [TopicPartition(topic, number) for number in range(partitions)]
     deadline = time.monotonic() + _COMMITTED_SECONDS
-    with closing(cluster.connection.open(Consumer, fixed={**READING, "group.id": group})) as consumer:
+    with closing(open_client(cluster.connection, Consumer, fixed={**READING, "group.id": group})) as consumer:
         while True:
             try:
                 found = consumer.committed(asked, 1.0)

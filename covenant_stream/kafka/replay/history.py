@@ -7,12 +7,12 @@ from typing import NamedTuple
 from xxhash import xxh3_128_digest
 
 from covenant_stream.contract.hashing import sha256
-from covenant_stream.engine.envelope import Source
-from covenant_stream.kafka.cluster import Cluster
-from covenant_stream.kafka.reader import read_topic, whole_topic
-from covenant_stream.kafka.records import Place
-from covenant_stream.stream.dead_letters.letter import Letter
-from covenant_stream.stream.dead_letters.retrial import Candidate
+from covenant_stream.dead_letters.envelope import SourcePosition
+from covenant_stream.dead_letters.letter import Letter
+from covenant_stream.dead_letters.replay_filter import Candidate
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import read_topic, whole_topic
+from covenant_stream.kafka.client.records import PartitionOffset
 
 UNVERIFIED = "unverified"
 _WORTH_A_SEEK = 20_000
@@ -20,8 +20,8 @@ _WORTH_A_SEEK = 20_000
 
 
 def recover(
-    cluster: Cluster, raw: str, letters: Collection[tuple[Source, Letter]]
-) -> dict[Source, Candidate]:
+    cluster: Cluster, raw: str, letters: Collection[tuple[SourcePosition, Letter]]
+) -> dict[SourcePosition, Candidate]:
     """The original records, where the topic has them and they are what the envelopes describe."""
     if not letters:
         return {}
@@ -47,7 +47,7 @@ def recover(
     return found
 
 
-def _stretches(places: Iterable[Place]) -> Iterator[tuple[int, range]]:
+def _stretches(places: Iterable[PartitionOffset]) -> Iterator[tuple[int, range]]:
     stretches: list[list[int]] = []
     for partition, offset in sorted(places):
         if stretches and stretches[-1][0] == partition and offset - stretches[-1][2] < _WORTH_A_SEEK:
@@ -67,7 +67,7 @@ class _Sighting(NamedTuple):
 class LatestValues:
     """Where the newest record of each of some keys lies, on a route whose readers keep only the newest."""
 
-    def __init__(self, cluster: Cluster, raw: str, lettered: Iterable[tuple[bytes, Source]]) -> None:
+    def __init__(self, cluster: Cluster, raw: str, lettered: Iterable[tuple[bytes, SourcePosition]]) -> None:
         """`lettered` has the key and the source of every dead letter."""
         self._cluster, self._raw = cluster, raw
         self._newest: dict[bytes, dict[int, _Sighting]] = {}
@@ -89,7 +89,7 @@ class LatestValues:
                     _note(newest, partition, _Sighting(offset, records.timestamps[index], True))
         self._read.update((partition, offsets.stop) for partition, offsets in ranges.items())
 
-    def objection(self, source: Source, candidate: Candidate) -> tuple[str, str] | None:
+    def objection(self, source: SourcePosition, candidate: Candidate) -> tuple[str, str] | None:
         """A record is safe to send only while the raw topic shows it to be the last of its key."""
         if candidate.key is None:
             return None

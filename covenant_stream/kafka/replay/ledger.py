@@ -6,17 +6,17 @@ import orjson
 from xxhash import xxh3_128_digest
 
 from covenant_stream.contract.model import Contract
-from covenant_stream.engine.envelope import Source
+from covenant_stream.dead_letters.envelope import SourcePosition
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster, Topic
-from covenant_stream.kafka.reader import read_topic
+from covenant_stream.kafka.client.cluster import Cluster, Topic
+from covenant_stream.kafka.client.reader import read_topic
 
 LEDGER_VERSION = 1
 _SETTINGS = {"cleanup.policy": "compact"}
 """Each entry has a key of its own, so compaction keeps them all for ever."""
 
 
-def entry(source: Source, copy: Source, contract: Contract, now: str) -> tuple[bytes, bytes]:
+def entry(source: SourcePosition, copy: SourcePosition, contract: Contract, now: str) -> tuple[bytes, bytes]:
     """The value and the key."""
     value = {
         "ledger": LEDGER_VERSION,
@@ -64,9 +64,9 @@ class Ledger:
             written = orjson.loads(value)
             if written["ledger"] != LEDGER_VERSION:
                 raise ValueError
-            self._replayed.add(_identity(Source(**written["source"])))
+            self._replayed.add(_identity(SourcePosition(**written["source"])))
             contract_hash: Any = written["contract_hash"]
-            self._copies[_identity(Source(**written["copy"]))] = self._hashes.setdefault(
+            self._copies[_identity(SourcePosition(**written["copy"]))] = self._hashes.setdefault(
                 contract_hash, contract_hash
             )
         except (ValueError, TypeError, KeyError):
@@ -74,16 +74,16 @@ class Ledger:
                 f"{self.name} {place} is not an entry of version {LEDGER_VERSION} of the replay ledger"
             ) from None
 
-    def add(self, source: Source) -> None:
+    def add(self, source: SourcePosition) -> None:
         self._replayed.add(_identity(source))
 
-    def has(self, source: Source) -> bool:
+    def has(self, source: SourcePosition) -> bool:
         return _identity(source) in self._replayed
 
-    def replayed_under(self, source: Source) -> str | None:
+    def replayed_under(self, source: SourcePosition) -> str | None:
         """If this record is itself the copy that a replay sent, the hash of the contract that it passed."""
         return self._copies.get(_identity(source))
 
 
-def _identity(source: Source) -> bytes:
+def _identity(source: SourcePosition) -> bytes:
     return xxh3_128_digest(orjson.dumps(tuple(source)))

@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
-from covenant_stream.engine.envelope import Source
+from covenant_stream.config.route import Route
+from covenant_stream.dead_letters.envelope import SourcePosition
+from covenant_stream.dead_letters.file_reader import Letters, require_letters
+from covenant_stream.dead_letters.letter import Letter
+from covenant_stream.dead_letters.replay_filter import INCOMPLETE, Candidate, ReplayFilter, payload_of
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Cluster, Topic
-from covenant_stream.kafka.letters import from_topic, topic_letters
-from covenant_stream.kafka.reader import whole_topic
+from covenant_stream.kafka.client.cluster import Cluster, Topic
+from covenant_stream.kafka.client.reader import whole_topic
+from covenant_stream.kafka.dead_letter_topic import from_topic, topic_letters
 from covenant_stream.kafka.replay.history import LatestValues, recover
 from covenant_stream.kafka.replay.ledger import Ledger
 from covenant_stream.kafka.replay.sender import Item, Sender
-from covenant_stream.kafka.route import Route
-from covenant_stream.stream.dead_letters.files import Batch, require_letters
-from covenant_stream.stream.dead_letters.letter import Letter
-from covenant_stream.stream.dead_letters.retrial import INCOMPLETE, Candidate, Retrial, payload_of
 
 BLOCKED_AGAIN = "blocked_again"
 _PER_TRANSACTION = 1000
 
 
-def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execute: bool) -> None:
-    """The outcome is left in `retrial`. Without `execute`, nothing is written or created."""
+def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | None, execute: bool) -> None:
+    """The outcome is left in `replay_filter`. Without `execute`, nothing is written or created."""
     if route.dlq_topic is None:
         raise CovenantError(f"this route's dead letters are in a file: run covenant dlq replay {route.dlq}")
     ledger = Ledger(ledger_topic or f"{route.raw}.replayed")
@@ -35,7 +35,7 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
         sender = None
         if execute:
             ledger.prepare(cluster, route.dlq_topic, cluster.topic(route.raw))
-            sender = Sender(route.connection, raw, ledger.name, retrial.contract)
+            sender = Sender(route.connection, raw, ledger.name, replay_filter.contract)
             cleanup.enter_context(closing(sender))
         # Only after the sender has fenced every other one is the ledger complete.
         ledger.load(cluster)
@@ -43,7 +43,7 @@ def replay_route(route: Route, retrial: Retrial, ledger_topic: str | None, execu
         if _may_be_compacted(raw) or _may_be_compacted(valid) or route.gate.envelope == "debezium":
             keys = _keys(cluster, route.raw, topic_letters(cluster, route.dlq_topic, ranges))
             latest = LatestValues(cluster, route.raw, keys)
-        replay = _Replay(cluster, route.raw, retrial, ledger, sender, latest)
+        replay = _Replay(cluster, route.raw, replay_filter, ledger, sender, latest)
         for batch in require_letters(topic_letters(cluster, route.dlq_topic, ranges), route.dlq_topic):
             for start in range(0, len(batch), _PER_TRANSACTION):
                 replay.handle(batch[start : start + _PER_TRANSACTION])
@@ -54,7 +54,7 @@ def _may_be_compacted(topic: Topic) -> bool:
     return topic.compacted or topic.max_bytes is None
 
 
-def _keys(cluster: Cluster, raw: str, batches: Iterator[Batch]) -> Iterator[tuple[bytes, Source]]:
+def _keys(cluster: Cluster, raw: str, batches: Iterator[Letters]) -> Iterator[tuple[bytes, SourcePosition]]:
     for batch in batches:
         own = from_topic(raw, batch)
         yield from ((letter.key, source) for source, letter in own if letter.key is not None)
@@ -67,48 +67,50 @@ class _Replay:
         self,
         cluster: Cluster,
         raw: str,
-        retrial: Retrial,
+        replay_filter: ReplayFilter,
         ledger: Ledger,
         sender: Sender | None,
         latest: LatestValues | None,
     ) -> None:
-        self._cluster, self._raw, self._retrial = cluster, raw, retrial
+        self._cluster, self._raw, self._replay_filter = cluster, raw, replay_filter
         self._ledger, self._sender, self._latest = ledger, sender, latest
 
-    def handle(self, batch: Batch) -> None:
-        retrial = self._retrial
-        letters = [(source, letter) for letter in retrial.admit(batch) if (source := self._source(letter))]
+    def handle(self, batch: Letters) -> None:
+        replay_filter = self._replay_filter
+        letters = [
+            (source, letter) for letter in replay_filter.admit(batch) if (source := self._source(letter))
+        ]
         items = self._current(list(self._candidates(letters)))
-        passing = set(map(id, retrial.passing([candidate for _, candidate in items])))
+        passing = set(map(id, replay_filter.passing([candidate for _, candidate in items])))
         due = [(source, candidate) for source, candidate in items if id(candidate) in passing]
         if self._sender is None:
             sent = [source for source, _ in due]
         else:
-            sent = self._sender.send(due, lambda each, why: retrial.skip(each.letter, "refused", why))
-        retrial.sent += len(sent)
+            sent = self._sender.send(due, lambda each, why: replay_filter.skip(each.letter, "refused", why))
+        replay_filter.sent += len(sent)
         for source in sent:
             self._ledger.add(source)
 
-    def _source(self, letter: Letter) -> Source | None:
+    def _source(self, letter: Letter) -> SourcePosition | None:
         """None, with the reason noted, for a letter that this replay must leave alone."""
-        retrial, source = self._retrial, letter.source
+        replay_filter, source = self._replay_filter, letter.source
         if source is None or source.topic != self._raw:
-            retrial.skip(letter, "other_route", f"it did not come from topic {self._raw}")
+            replay_filter.skip(letter, "other_route", f"it did not come from topic {self._raw}")
         elif self._ledger.has(source):
-            retrial.skip(letter, "already_replayed", "the ledger has it")
+            replay_filter.skip(letter, "already_replayed", "the ledger has it")
             return source
         elif (
-            self._ledger.replayed_under(source) == retrial.contract.hash
-            and BLOCKED_AGAIN not in retrial.include
+            self._ledger.replayed_under(source) == replay_filter.contract.hash
+            and BLOCKED_AGAIN not in replay_filter.include
         ):
-            retrial.skip(
+            replay_filter.skip(
                 letter, BLOCKED_AGAIN, "replayed under this contract before, and the gate blocked it again"
             )
         else:
             return source
         return None
 
-    def _candidates(self, letters: list[tuple[Source, Letter]]) -> Iterator[Item]:
+    def _candidates(self, letters: list[tuple[SourcePosition, Letter]]) -> Iterator[Item]:
         ledger = self._ledger
         lacking = [
             (source, letter) for source, letter in letters if _lacks(letter) and not ledger.has(source)
@@ -119,7 +121,7 @@ class _Replay:
                 candidate = originals.get(source) or _from_envelope(source, letter)
             except ValueError as problem:
                 if not ledger.has(source):
-                    self._retrial.skip(
+                    self._replay_filter.skip(
                         letter, INCOMPLETE, f"{problem}, and the raw topic cannot supply the record"
                     )
                 continue
@@ -135,8 +137,8 @@ class _Replay:
         current = []
         for source, candidate in items:
             objection = None if candidate.sent_before else self._latest.objection(source, candidate)
-            if objection and objection[0] not in self._retrial.include:
-                self._retrial.skip(candidate.letter, *objection)
+            if objection and objection[0] not in self._replay_filter.include:
+                self._replay_filter.skip(candidate.letter, *objection)
             else:
                 current.append((source, candidate))
         return current
@@ -146,7 +148,7 @@ def _lacks(letter: Letter) -> bool:
     return letter.raw is None or letter.cut or bool(letter.dropped)
 
 
-def _from_envelope(source: Source, letter: Letter) -> Candidate:
+def _from_envelope(source: SourcePosition, letter: Letter) -> Candidate:
     if letter.dropped:
         raise ValueError(f"the dead letter lost its {' and '.join(letter.dropped)}")
     timestamp = -1 if source.timestamp is None else source.timestamp

@@ -9,15 +9,17 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
+from covenant_stream.background import in_background
+from covenant_stream.clock import utc_stamp
+from covenant_stream.config.connection import Connection
 from covenant_stream.contract.model import Contract
-from covenant_stream.engine.envelope import Source, utc_stamp
+from covenant_stream.dead_letters.envelope import SourcePosition
+from covenant_stream.dead_letters.replay_filter import Candidate
 from covenant_stream.errors import CovenantError
-from covenant_stream.kafka.cluster import Topic
-from covenant_stream.kafka.connection import Connection, error_of, is_denial
+from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
+from covenant_stream.kafka.client.cluster import Topic
+from covenant_stream.kafka.delivery.writers import KNOCK_ON, PRODUCING, REFUSALS, batch_room
 from covenant_stream.kafka.replay.ledger import entry
-from covenant_stream.kafka.writers import KNOCK_ON, PRODUCING, REFUSALS, batch_room
-from covenant_stream.stream.background import in_background
-from covenant_stream.stream.dead_letters.retrial import Candidate
 
 _WAIT_SECONDS = 30.0
 _STUCK_SECONDS = 60.0
@@ -28,7 +30,7 @@ _AFTERMATH = {*KNOCK_ON, KafkaError._STATE}
 _TRANSACTION_MS = 20_000
 """How long a replay that was killed can hold up the gate, which reads only committed records."""
 
-Item = tuple[Source, Candidate]
+Item = tuple[SourcePosition, Candidate]
 Result = TypeVar("Result")
 
 
@@ -42,11 +44,11 @@ class Sender:
             "batch.size": batch_room(raw.max_bytes),
             "transaction.timeout.ms": _TRANSACTION_MS,
         }
-        self._producer = connection.open(Producer, defaults, {"transactional.id": ledger})
+        self._producer = open_client(connection, Producer, defaults, {"transactional.id": ledger})
         self._call: Future[Any]
         self._in_time(self._initialise)
 
-    def send(self, items: Sequence[Item], refused: Callable[[Candidate, str], None]) -> list[Source]:
+    def send(self, items: Sequence[Item], refused: Callable[[Candidate, str], None]) -> list[SourcePosition]:
         """The sources that were sent. One record that the topic refuses does not keep back the others."""
         if not items:
             return []
@@ -101,15 +103,15 @@ class Sender:
 
     def _attempt(self, items: Sequence[Item]) -> list[KafkaError]:
         """Empty if it committed. Otherwise the list goes on growing until the transaction is aborted."""
-        copies: list[tuple[Source, Source]] = []
+        copies: list[tuple[SourcePosition, SourcePosition]] = []
         errors: list[KafkaError] = []
 
-        def delivered(source: Source, error: KafkaError | None, message: Message) -> None:
+        def delivered(source: SourcePosition, error: KafkaError | None, message: Message) -> None:
             if error is not None:
                 errors.append(error)
             else:
                 place = message.partition() or 0, message.offset() or 0
-                copies.append((source, Source(self._raw.name, *place, message.timestamp()[1])))
+                copies.append((source, SourcePosition(self._raw.name, *place, message.timestamp()[1])))
 
         try:
             self._producer.begin_transaction()
@@ -133,7 +135,7 @@ class Sender:
             errors.append(error_of(failure))
         return errors
 
-    def _commit(self, copies: list[tuple[Source, Source]]) -> None:
+    def _commit(self, copies: list[tuple[SourcePosition, SourcePosition]]) -> None:
         now = utc_stamp(int(time.time()))
         for source, copy in copies:
             self._produce(self._ledger, *entry(source, copy, self._contract, now))

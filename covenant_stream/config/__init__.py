@@ -1,0 +1,1 @@
+"""Typed settings, which flags, variables and the config file all fill in."""

@@ -1,0 +1,157 @@
+"""Sorts what a JSON Schema says by the kind of value: most keywords speak of one kind and let the rest by."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.dialects.schema_references import References, Subschema
+from covenant_stream.contract.dialects.translation import Translation
+from covenant_stream.contract.sections import Section
+from covenant_stream.contract.values import value_key
+from covenant_stream.contract.wording import quoted, suggestion
+
+JSON_KINDS = ("string", "number", "boolean", "object", "array", "null")
+_TYPES = (*JSON_KINDS, "integer")
+_CLASSES: dict[str, Any] = {
+    "boolean": bool,
+    "number": int | Decimal,
+    "string": str,
+    "array": list,
+    "object": Mapping,
+}
+_LISTING_KEYS = {
+    "const",
+    "enum",
+    "type",
+    "$ref",
+    "title",
+    "description",
+    "$comment",
+    "deprecated",
+    "examples",
+}
+
+
+class Demand(NamedTuple):
+    """What is asked of the values of one kind."""
+
+    schemas: tuple[Subschema, ...] = ()
+    """All of them apply."""
+    values: tuple[Any, ...] | None = None
+    """The only ones allowed, if they are listed."""
+    whole: bool = False
+
+    def meet(self, other: "Demand") -> "Demand":
+        values = other.values if self.values is None else self.values
+        if self.values is not None and other.values is not None:
+            shared = set(map(_key, other.values))
+            values = tuple(value for value in self.values if _key(value) in shared)
+        return Demand(self.schemas + other.schemas, values, self.whole or other.whole)
+
+
+Demands = dict[str, Demand]
+"""A kind that is absent is not allowed."""
+
+
+def _key(value: Any) -> object:
+    # Lists and mappings are never enforced, so they need only survive until that is said.
+    return value_key(value) if isinstance(value, str | int | Decimal) else None
+
+
+def _kind_of(value: Any) -> str:
+    return next((kind for kind, classes in _CLASSES.items() if isinstance(value, classes)), "null")
+
+
+def _meet(first: Demands, second: Demands) -> Demands:
+    both = {kind: first[kind].meet(second[kind]) for kind in first if kind in second}
+    return {kind: demand for kind, demand in both.items() if demand.values != ()}
+
+
+def _listing(section: Section, key: str) -> Demands:
+    values = section.entries(key) if key == "enum" else [section.raw[key]]
+    if any(isinstance(value, Decimal) and not value.is_finite() for value in values):
+        section.error(key, "JSON has only finite numbers")
+        values = []
+    return {
+        kind: Demand(values=tuple(value for value in values if _kind_of(value) == kind))
+        for kind in JSON_KINDS
+    }
+
+
+class Sorter:
+    def __init__(self, translation: Translation, references: References) -> None:
+        self._translation = translation
+        self._references = references
+
+    def demands(self, schemas: Iterable[Subschema]) -> Demands:
+        """Of a value that must pass all the schemas."""
+        demands = dict.fromkeys(JSON_KINDS, Demand())
+        for schema in self._references.flattened(schemas):
+            self._references.spend(
+                sum(len(demand.schemas) for demand in demands.values()) // 100, schema.section
+            )
+            demands = _meet(demands, self._by_type(schema))
+            for key in ("enum", "const"):
+                if key in schema.raw:
+                    demands = _meet(demands, _listing(schema.section, key))
+            for key in ("anyOf", "oneOf"):
+                if key in schema.raw:
+                    demands = _meet(demands, self._either(schema, key, demands))
+            if "not" in schema.raw:
+                demands = _meet(demands, self._negated(schema))
+        return demands
+
+    def _by_type(self, schema: Subschema) -> Demands:
+        written = schema.raw.get("type", list(JSON_KINDS))
+        names = written if isinstance(written, list) else [written]
+        for name in names:
+            if name not in _TYPES:
+                hint = '; put "null" in quotes' if name is None else suggestion(str(name), _TYPES)
+                schema.section.malformed("type", f"{quoted(name)} is not a JSON Schema type{hint}")
+        demands = {kind: Demand((schema,)) for kind in JSON_KINDS if kind in names}
+        if "integer" in names:
+            demands.setdefault("number", Demand((schema,), whole=True))
+        return demands
+
+    def _either(self, schema: Subschema, key: str, still_allowed: Demands) -> Demands:
+        """A union is exact where a value's kind picks the branch, or where the branches only list values."""
+        branches = [self.demands([branch]) for branch in self._references.children(schema, key)]
+        either = {}
+        for kind in still_allowed:
+            options = [branch[kind] for branch in branches if kind in branch]
+            if len(options) == 1:
+                either[kind] = options[0]
+            elif options:
+                either[kind] = self._overlapping(schema, key, kind, options)
+        return either
+
+    def _overlapping(self, schema: Subschema, key: str, kind: str, options: list[Demand]) -> Demand:
+        plain = [
+            option
+            for option in options
+            if not option.whole and all(inner.raw.keys() <= _LISTING_KEYS for inner in option.schemas)
+        ]
+        if key == "anyOf" and any(option.values is None for option in plain):
+            return Demand()
+        listed = [{_key(value): value for value in option.values} for option in plain if option.values]
+        if len(listed) == len(options) and kind not in ("object", "array"):
+            times = Counter(name for values in listed for name in values)
+            merged = {name: value for values in listed for name, value in values.items()}
+            return Demand(values=tuple(merged[name] for name in merged if key == "anyOf" or times[name] == 1))
+        self._translation.cannot_enforce(
+            schema.section, key, f"more than one branch takes a value of type {kind}"
+        )
+        return Demand()
+
+    def _negated(self, schema: Subschema) -> Demands:
+        negated = schema.raw["not"]
+        if negated is not False:
+            if negated is True or negated == {}:
+                return {}
+            if isinstance(negated, Mapping) and negated.keys() == {"type"}:
+                barred = self._by_type(self._references.child(schema, "not"))
+                if not any(demand.whole for demand in barred.values()):
+                    return {kind: Demand() for kind in JSON_KINDS if kind not in barred}
+            self._translation.cannot_enforce(schema.section, "not", "only a whole type can be ruled out")
+        return dict.fromkeys(JSON_KINDS, Demand())

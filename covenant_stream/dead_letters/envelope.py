@@ -1,0 +1,130 @@
+"""The dead-letter envelope: one line of JSON that always fits its destination."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from orjson import dumps, loads
+
+from covenant_stream.clock import utc_stamp
+from covenant_stream.contract.hashing import sha256
+from covenant_stream.contract.model import Contract
+from covenant_stream.engine.batch import Oversized
+from covenant_stream.engine.verdict import Verdict
+
+ENVELOPE_VERSION = 1
+_LINE_BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
+
+
+class SourcePosition(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int | None
+
+
+class EnvelopeWriter:
+    def __init__(self, contract: Contract, model: str, omit_payload: bool = False) -> None:
+        self._contract = contract
+        self._model = model
+        self._omit_payload = omit_payload
+        self._sensitive = [label for label, field in contract.model(model).root.walk() if field.sensitive]
+        self._second: int | None = None
+        self._openings = (b"", b"")
+
+    def render(
+        self,
+        verdict: Verdict,
+        row: int,
+        now_ms: int,
+        source: SourcePosition | None = None,
+        limit: int | None = None,
+        dropped: Sequence[str] = (),
+        logged: bool = False,
+    ) -> bytes:
+        """The envelope, without a line end, in at most `limit` bytes if even the barest one fits.
+
+        In Kafka, `row` is the offset. `dropped` names what the dead letter could not keep: `key`, `headers`.
+        One that is `logged`, on stderr, leaves out a payload that may hold a sensitive value.
+        """
+        if now_ms // 1000 != self._second:
+            self._open_for(now_ms // 1000)
+        opening = self._openings[verdict.blocked]
+        if source:
+            opening += b',"source":' + dumps(source._asdict())
+        if dropped:
+            opening += b',"dropped":' + dumps(dropped)
+        violations = []
+        for violation in verdict.violations:
+            violations.append(violation.as_json(self._model, row))
+        payload, json = verdict.payload, verdict.json
+        if self._omit_payload or (logged and self._sensitive):
+            payload, record, raw = None, b"", b',"payload_omitted":true'
+        elif isinstance(payload, bytes):
+            record, raw = json or dumps(payload.decode(errors="replace")), _raw(payload)
+        elif isinstance(payload, Oversized):
+            whole = b',"truncated":true,"size":%d,"sha256":"%b"' % (payload.size, payload.sha256.encode())
+            record, raw, payload = b"", _raw(payload.head) + whole, None
+        else:
+            record, raw = json or b"null", b""
+        # 10 and 13 are LF and CR. Valid JSON has them only between tokens, where spaces mean the same.
+        if 10 in record or 13 in record:
+            record = record.translate(_LINE_BREAKS_TO_SPACES)
+        start = b'%b,"row":%d,"violations":%b' % (opening, row, dumps(violations))
+        line = b"".join((start, b',"record":' if record else b"", record, raw, b"}"))
+        return (
+            line
+            if limit is None or len(line) <= limit
+            else _shrink(loads(start + raw + b"}"), payload, limit)
+        )
+
+    def _open_for(self, second: int) -> None:
+        """Write the keys that all envelopes of one second share, for a warned and for a blocked record."""
+        contract = self._contract
+        shared: dict[str, Any] = {
+            "envelope": ENVELOPE_VERSION,
+            "contract_id": contract.id,
+            "contract_version": contract.version,
+            "contract_hash": contract.hash,
+            "model": self._model,
+        }
+        if contract.owner:
+            shared["owner"] = contract.owner
+        if self._sensitive:
+            shared["sensitive"] = self._sensitive
+        if contract.unenforced:
+            shared["unenforced"] = [term.path for term in contract.unenforced]
+        shared["ts"] = utc_stamp(second)
+        warned, blocked = (dumps({**shared, "action": action})[:-1] for action in ("warned", "blocked"))
+        self._second, self._openings = second, (warned, blocked)
+
+
+def _raw(payload: bytes) -> bytes:
+    try:
+        return b',"raw":' + dumps(payload.decode())
+    except UnicodeDecodeError:
+        return b',"raw_base64":"%b"' % base64.b64encode(payload)
+
+
+def _shrink(envelope: dict[str, Any], payload: bytes | None, limit: int) -> bytes:
+    """With `record` gone, give up surplus violations, then the end of the payload, then all violations."""
+    violations = envelope["violations"]
+    key = "raw" if "raw" in envelope else "raw_base64"
+    while len(line := dumps(envelope)) > limit:
+        if "truncated" not in envelope:
+            envelope["truncated"] = True
+            if payload is not None:
+                envelope.update(size=len(payload), sha256=sha256(payload).hexdigest())
+            continue
+        text = envelope.get(key, "")
+        crowded = len(violations) > 1 and len(dumps(violations)) > limit // 4
+        if crowded or (violations and not text):
+            del violations[len(violations) // 2 :]
+        elif text:
+            written = len(dumps(text))
+            room = max(0, written - (len(line) - limit))
+            # A multiple of four characters keeps base64 decodable.
+            envelope[key] = text[: len(text) * room // written // 4 * 4]
+        else:
+            break
+    return line

@@ -1,0 +1,159 @@
+"""Decides which dead letters a replay may send: the part that files and topics share."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from covenant_stream.clock import now_ms
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.contract.loading import load_contract
+from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
+from covenant_stream.dead_letters.masking import Masker
+from covenant_stream.dead_letters.selection import Selection
+from covenant_stream.dead_letters.skipped import UNREADABLE, Skipped
+from covenant_stream.engine.batch import Batch, Headers, Origins
+from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.reading import Unreadable, read_json
+from covenant_stream.engine.verdict import Verdict
+from covenant_stream.formats.decoders import Decoders
+from covenant_stream.unique.keys import UniqueJudge
+
+DUPLICATE = "duplicate"
+INCOMPLETE = "incomplete"
+_UNIQUENESS = ("unique", "unique_together")
+
+
+@dataclass(slots=True)
+class Candidate:
+    """The record that a dead letter stands for."""
+
+    letter: Letter
+    value: bytes | None
+    key: bytes | None = None
+    headers: Headers = ()
+    timestamp: int = -1
+    sent_before: bool = False
+    """It is judged only for its unique keys, so that a later run holds back the same duplicates."""
+    is_copy: bool = False
+    """An earlier replay sent it, so it is no duplicate of the record that it was made from."""
+
+
+def payload_of(letter: Letter) -> bytes | None:
+    """None for a tombstone. Raises `ValueError` with the reason if the envelope does not have it all."""
+    if letter.omitted or letter.cut:
+        raise ValueError("the envelope has no payload" if letter.omitted else "the envelope was truncated")
+    if letter.raw is not None:
+        return letter.raw
+    record = letter.record()
+    refused = any(complaint.rule == "destination_refused" for complaint in letter.complaints)
+    return None if record is None and refused else orjson.dumps(record)
+
+
+class ReplayFilter:
+    """Give each batch to `admit`, make candidates of the letters, and send those that `passing` leaves."""
+
+    def __init__(self, options: GateOptions, selection: Selection, include: Collection[str]) -> None:
+        """`include` has the reasons for holding a record back that the user has waived."""
+        self.contract = load_contract(options.contract, allow_unenforced=options.allow_unenforced)
+        self.include = include
+        self.skipped = Skipped()
+        self.selected = self.sent = 0
+        self._selection, self._masker, self._repeats = selection, Masker([self.contract]), Repeats()
+        self._model = model = self.contract.model(options.model)
+        self._decoders = Decoders(options)
+        judge = Judge(self.contract, model.name, decoder=self._decoders.for_model(model))
+        # A blocked record claims no key, so two dead letters can share one without either saying so.
+        self._judge = UniqueJudge(judge, unique=not options.no_unique and DUPLICATE not in include)
+        self._judged = 0
+
+    def skip(self, letter: Letter, reason: str, detail: str) -> None:
+        self.skipped.add(letter.position, reason, detail)
+
+    def admit(self, batch: Iterable[Letter | Stray]) -> list[Letter]:
+        """The selected letters whose envelopes give no reason against sending them."""
+        admitted = []
+        for letter in batch:
+            if isinstance(letter, Stray):
+                self.selected += 1
+                self.skipped.add(letter.position, UNREADABLE, letter.reason)
+            elif self._selection.takes(self._masker.show(letter)):
+                self.selected += 1
+                if objection := self._objection(letter):
+                    self.skip(letter, *objection)
+                else:
+                    admitted.append(letter)
+        return admitted
+
+    def passing(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        if not candidates:
+            return []
+        rows = range(self._judged, self._judged + len(candidates))
+        self._judged = rows.stop
+        origins = Origins(rows, now_ms(), None, [each.timestamp for each in candidates])
+        batch = Batch([each.value for each in candidates], origins, [each.headers for each in candidates])
+        outcome = self._decoders.patiently(lambda: self._judge.judge(batch))
+        verdicts = {verdict.index: verdict for verdict in outcome.verdicts}
+        passing = []
+        for index, candidate in enumerate(candidates):
+            if candidate.sent_before:
+                continue
+            if index in verdicts and (objection := _still_blocked(candidate, verdicts[index])):
+                self.skip(candidate.letter, *objection)
+            else:
+                passing.append(candidate)
+        return passing
+
+    def as_json(self, executed: bool) -> dict[str, Any]:
+        return {
+            "contract_id": self.contract.id,
+            "contract_version": self.contract.version,
+            "executed": executed,
+            "dead_letters": self.selected,
+            "sent": self.sent,
+            "skipped": self.skipped.as_json(),
+        }
+
+    def _objection(self, letter: Letter) -> tuple[str, str] | None:
+        another_model = letter.model != self._model.name and letter.model in self.contract.models
+        if letter.contract_id != self.contract.id or another_model:
+            return "other_route", f"judged by contract {letter.contract_id}, model {letter.model}"
+        if self._repeats.is_repeat(letter):
+            return "repeat", "a second dead letter for one source offset"
+        if letter.warned:
+            return "warned", "it went on with a warning"
+        if DUPLICATE not in self.include and any(each.rule in _UNIQUENESS for each in letter.complaints):
+            return DUPLICATE, "the gate had seen its unique key"
+        return None
+
+
+def _still_blocked(candidate: Candidate, verdict: Verdict) -> tuple[str, str] | None:
+    blocking = [violation for violation in verdict.violations if violation.blocks]
+    if broken := next((each for each in blocking if each.rule not in _UNIQUENESS), None):
+        return "still_blocked", f"{broken.label}: {broken.rule}" if broken.label else broken.rule
+    if blocking and not candidate.is_copy:
+        return DUPLICATE, "an earlier dead letter has its unique key"
+    return None
+
+
+def replay_lines(replay_filter: ReplayFilter, batch: Iterable[Letter | Stray]) -> bytes:
+    """The records of the batch that now pass, one a line."""
+    candidates = []
+    for letter in replay_filter.admit(batch):
+        try:
+            candidates.append(Candidate(letter, _one_line(payload_of(letter))))
+        except ValueError as problem:
+            replay_filter.skip(letter, INCOMPLETE, str(problem))
+    lines = [candidate.value or b"" for candidate in replay_filter.passing(candidates)]
+    replay_filter.sent += len(lines)
+    return b"\n".join([*lines, b""])
+
+
+def _one_line(payload: bytes | None) -> bytes:
+    if payload is None:
+        raise ValueError("a tombstone cannot be written as a line")
+    if b"\n" in payload and type(read_json(payload)) is Unreadable:
+        raise ValueError("it is not JSON, and cannot be written as one line")
+    # Valid JSON has line ends only between tokens, where spaces mean the same.
+    return payload.replace(b"\n", b" ")

@@ -1,0 +1,68 @@
+"""What callers bring to the judge: payloads, where they came from, and a decoder's reading of them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Origins:
+    """Where each record of a batch came from, and when."""
+
+    offsets: Sequence[int]
+    """Kafka offsets, or row numbers in a pipe or file. Often a `range`."""
+    now_ms: int
+    partitions: Sequence[int] | None = None
+    """None outside Kafka."""
+    timestamps: Sequence[int] | None = None
+    """Milliseconds. None, a negative one or one past `now_ms` means `now_ms`."""
+
+    def arrivals(self) -> Sequence[int] | None:
+        """When each record arrived, or None if all of them did at `now_ms`."""
+        stated, now = self.timestamps, self.now_ms
+        if stated is None or len(stated) == 0:
+            return None
+        if min(stated) >= 0 and max(stated) <= now:
+            return stated
+        return [time if 0 <= time <= now else now for time in stated]
+
+
+class Oversized(NamedTuple):
+    """What is kept of a payload that is past the size limit."""
+
+    head: bytes
+    size: int
+    sha256: str
+
+
+@dataclass(slots=True)
+class Batch:
+    """Payloads to judge together. None is a tombstone."""
+
+    payloads: Sequence[bytes | None]
+    origins: Origins
+    headers: Sequence[Headers | None] | None = None
+
+
+@dataclass(slots=True)
+class Decoded:
+    """A decoder's reading of a batch. Records are named by their index in it."""
+
+    records: list[Any]
+    """For each payload a JSON value (see `natives`) or an `Unreadable`; None for a tombstone."""
+    unjudged: Collection[int] = ()
+    """Records that go on without a verdict, such as the delete of a database row."""
+    releasing: Collection[int] = ()
+    """Deletes of a row. They free the unique keys that they hold."""
+    replacing: Collection[int] = ()
+    """Updates of a row. They free its unique keys, and then claim their own."""
+    withheld: Mapping[int, Collection[str]] = field(default_factory=dict)
+    """Top-level fields that the source left out of a record: their absence is no violation."""
+    render: Callable[[int], bytes | None] = lambda _: None
+    """Gives the JSON to show in a record's envelope."""
+
+
+Decoder = Callable[[Batch], Decoded]
+"""Reads payloads that are not plain JSON records. Raises `UnavailableError` if it cannot tell yet."""

@@ -1,0 +1,127 @@
+"""The one reader from bytes to a JSON value. It keeps the size and depth limits, and digits that matter."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+import orjson
+
+from covenant_stream.contract.hashing import sha256
+from covenant_stream.contract.model import Model
+from covenant_stream.contract.types import SCALAR
+from covenant_stream.engine.batch import Headers, Oversized
+
+MAX_RECORD_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 128
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+HEAD_BYTES = 1024
+"""How much of an oversized payload its dead letter keeps."""
+_SHALLOW_BYTES = 2 * MAX_DEPTH
+"""No valid JSON this short can be too deep."""
+
+# A double keeps 15 digits, and fewer at the far ends of its range.
+_MAY_BE_ROUNDED = re.compile(rb"[0-9][0-9.]{15}|[eE][-+]?[0-9]{3}")
+_STRING_OR_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(-?[0-9][-+.0-9eE]*+)')
+
+
+class Unreadable(NamedTuple):
+    """Stands in for the record of a payload that holds none. The reason never quotes the payload."""
+
+    reason: str
+    always_blocks: bool = False
+
+    @classmethod
+    def too_long(cls, size: int) -> "Unreadable":
+        """Even under `warn` it cannot go on, since a pipe does not hold all of it."""
+        return cls(f"the record is {size} bytes long, over the limit of {MAX_RECORD_BYTES >> 20} MiB", True)
+
+
+def read_json(payload: bytes, exact_digits: bool = True, headers: Headers | None = None) -> Any:
+    """A JSON value (see `natives`), or an `Unreadable`. The headers only help to say why."""
+    size = len(payload)
+    if size > MAX_RECORD_BYTES:
+        return Unreadable.too_long(size)
+    try:
+        value = orjson.loads(payload)
+    except orjson.JSONDecodeError as error:
+        return Unreadable(_why_unreadable(payload, error, headers))
+    if size > _SHALLOW_BYTES and too_deep(payload, value):
+        return Unreadable(TOO_DEEP)
+    return _with_exact_digits(payload, value) if exact_digits else value
+
+
+def needs_exact_digits(model: Model) -> bool:
+    """Whether rounding a number to a double could change a verdict. Keeping the digits costs time."""
+    fields = [field for _, field in model.root.walk()]
+    keys = [field for field in fields if field.unique]
+    keys += [
+        steps[-1][1] for paths in model.unique_together for steps in map(model.root.locate, paths) if steps
+    ]
+    return any(key.type not in SCALAR for key in keys) or any(
+        field.type == "decimal" or field.whole_floats or any(rule.needs_digits for rule in field.rules)
+        for field in fields
+    )
+
+
+def bounded(payload: bytes | None) -> bytes | Oversized | None:
+    if payload is None or len(payload) <= MAX_RECORD_BYTES:
+        return payload
+    return Oversized(payload[:HEAD_BYTES], len(payload), sha256(payload).hexdigest())
+
+
+def occurrences(byte: bytes, data: bytes) -> int:
+    """Of a rare byte. `replace` finds it with memchr, four times as fast as `count` does."""
+    return len(data) - len(data.replace(byte, b""))
+
+
+def too_deep(payload: bytes, value: Any) -> bool:
+    if occurrences(b"[", payload) + occurrences(b"{", payload) <= MAX_DEPTH:
+        return False
+    level = [] if type(value) is str else [value]
+    for _ in range(MAX_DEPTH):
+        inside = (outer.values() if type(outer) is dict else outer for outer in level)
+        level = [inner for items in inside for inner in items if type(inner) in (dict, list)]
+    return bool(level)
+
+
+def _with_exact_digits(payload: bytes, value: Any) -> Any:
+    """The parsed value, with each number that a float could not hold as a `Decimal`."""
+    if not _MAY_BE_ROUNDED.search(payload):
+        return value
+    quoted_numbers = _STRING_OR_NUMBER.sub(lambda token: token[1] or b'"%b"' % token[2], payload)
+    return _restore(value, orjson.loads(quoted_numbers))
+
+
+def _restore(value: Any, written: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _restore(item, written[key]) for key, item in value.items()}
+    if kind is list:
+        return list(map(_restore, value, written))
+    if kind is not float:
+        return value
+    try:
+        exact = Decimal(written)
+    except InvalidOperation:
+        # The exponent is beyond even a Decimal; the nearest one on the same side of zero will do.
+        exact = Decimal(re.split("[eE]", written)[0] + "e-999999999")
+    return value if exact == Decimal(repr(value)) else exact
+
+
+def _why_unreadable(payload: bytes, error: orjson.JSONDecodeError, headers: Headers | None) -> str:
+    if not payload:
+        return "the record is empty"
+    framed = len(payload) >= 5 and payload[0] == 0
+    if framed or any(name == "__value_schema_id" for name, _ in headers or ()):
+        return "not JSON: this looks like Schema Registry framing, which is read only with --schema-registry"
+    try:
+        payload.decode()
+    except UnicodeDecodeError as undecodable:
+        return f"not UTF-8 text, at byte {undecodable.start}"
+    if "depth" in error.msg or "recursion" in error.msg:
+        return TOO_DEEP
+    if payload.strip() in (b"[", b"{"):
+        return "invalid JSON: a record must be whole on one line, as `jq -c` or `jq -c '.[]'` writes it"
+    if b"}\r{" in payload:
+        return "invalid JSON: these look like lines that end in CR alone; convert them with `tr '\\r' '\\n'`"
+    return f"invalid JSON: {error.msg} at column {error.colno}"

@@ -1,0 +1,82 @@
+"""A batch as the judge's stages see it, whether it came as JSON text, as decoded values or as columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Protocol
+
+from covenant_stream.contract.model import Model, Steps
+from covenant_stream.engine.batch import Decoded, Origins, Oversized
+
+
+class Proof(Protocol):
+    """An accelerator's finding: every row but the `unproved` ones certainly keeps the rules on its fields."""
+
+    @property
+    def unproved(self) -> Sequence[int]: ...
+
+    def spellings(self, steps: Steps) -> list[bytes | None] | None:
+        """Each proved row's value of a field, as its UTF-8 text or its digits, if that is at hand."""
+
+
+class Accelerator(Protocol):
+    """Clears rows more cheaply than the exact check does. It never finds a row bad."""
+
+    def prove(self, rows: Any) -> Proof | None:
+        """Takes the kind of `Rows` that named it. None if it was not worth trying."""
+
+    def learn(self, rows: Any, bad: Collection[int]) -> None:
+        """Told which of the unproved rows the exact check found bad."""
+
+
+class Rows(ABC):
+    """Gives the stages each row's values, and reads a row only when one of them asks for it."""
+
+    accelerator: Callable[[Model], Accelerator] | None = None
+    proof: Proof | None = None
+    tombstones = 0
+    decoded = Decoded([])
+    """What a decoder said of the rows, if one read them."""
+
+    def __init__(self, origins: Origins) -> None:
+        self.origins = origins
+        self.count = len(origins.offsets)
+
+    @property
+    def unproved(self) -> Sequence[int]:
+        return self.proof.unproved if self.proof else range(self.count)
+
+    @abstractmethod
+    def read(self, indexes: Sequence[int]) -> Iterable[tuple[int, Any]]:
+        """These rows' indexes and whole records, without those that have nothing to judge."""
+
+    def project(self, names: Collection[str] | None) -> list[Any]:
+        """For each row a record with at least these top-level fields, or None if it has nothing to judge."""
+        return list(map(dict(self.read(range(self.count))).get, range(self.count)))
+
+    @abstractmethod
+    def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
+        """A row's `Verdict.payload` and `Verdict.json`."""
+
+    def is_tombstone(self, index: int) -> bool:
+        return False
+
+
+class Values(Rows):
+    """Records that are JSON values already (see `natives`)."""
+
+    def __init__(self, records: Sequence[Any], origins: Origins) -> None:
+        super().__init__(origins)
+        self._records = records
+
+    def read(self, indexes: Sequence[int]) -> Iterable[tuple[int, Any]]:
+        return zip(indexes, map(self._records.__getitem__, indexes), strict=True)
+
+    def evidence(self, index: int) -> tuple[None, None]:
+        return None, None
+
+
+def values_at(records: list[Any], keys: Sequence[str]) -> list[Any]:
+    """From each record, the value that the keys lead to through objects, or None."""
+    for key in keys:
+        records = [value.get(key) if type(value) is dict else None for value in records]
+    return records

@@ -1,0 +1,1 @@
+"""Files and data frames: readers, Arrow columns, the file check, and drafting a contract."""

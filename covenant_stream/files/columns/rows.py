@@ -1,0 +1,86 @@
+"""A table as the judge's rows. Its accelerator screens whole columns, so few rows are ever made records."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyarrow import types
+
+from covenant_stream.contract.model import Field, Model, Steps
+from covenant_stream.contract.types import NUMERIC
+from covenant_stream.engine.batch import Decoded, Origins
+from covenant_stream.engine.reading import Unreadable
+from covenant_stream.engine.rows import Rows
+from covenant_stream.files.columns.plain import integers, is_text
+from covenant_stream.files.columns.screen import as_valid_text, suspect_rows
+from covenant_stream.files.columns.values import records_of
+from covenant_stream.files.source import Table
+
+
+class _ColumnProof(NamedTuple):
+    unproved: list[int]
+    batch: pa.RecordBatch
+
+    def spellings(self, steps: Steps) -> list[bytes | None] | None:
+        name, field = steps[0]
+        if len(steps) > 1 or name not in self.batch.schema.names:
+            return None
+        column = self.batch.column(name)
+        is_string = field.type == "string" and is_text(column.type) and as_valid_text(column) is not None
+        if is_string or (field.type == "integer" and types.is_integer(column.type)):
+            return list(column.cast(pa.large_string()).view(pa.large_binary()).to_pylist())
+        return None
+
+
+class ColumnScreen:
+    """The `Accelerator` for tables."""
+
+    def __init__(self, model: Model) -> None:
+        self._root = model.root
+
+    def prove(self, rows: "TableRows") -> _ColumnProof:
+        fields = {name: field for name, field in self._root.fields.items() if name not in rows.excused}
+        suspects = suspect_rows(rows.batch, replace(self._root, fields=fields), rows.table.is_text)
+        return _ColumnProof(sorted(suspects.union(rows.table.unreadable)), rows.batch)
+
+    def learn(self, rows: "TableRows", bad: Collection[int]) -> None:
+        """Columns have no layout to learn."""
+
+
+class TableRows(Rows):
+    accelerator = ColumnScreen
+
+    def __init__(self, table: Table, root: Field, origins: Origins, excused: Collection[str] = ()) -> None:
+        """`excused` names columns that were reported as a whole, and so are not judged row by row."""
+        super().__init__(origins)
+        self.table, self.excused, self._root = table, excused, root
+        batch = with_json_numbers(table, root)
+        self.batch = batch.select([name for name in batch.schema.names if name not in excused])
+        if excused:
+            self.decoded = Decoded([], withheld=dict.fromkeys(range(self.count), excused))
+        self._records: dict[int, Any] = {at: Unreadable(reason) for at, reason in table.unreadable.items()}
+
+    def read(self, indexes: Sequence[int]) -> list[tuple[int, Any]]:
+        batch, records = self.batch, self._records
+        if new := [index for index in indexes if index not in records]:
+            chosen = batch.take(integers(new)) if batch.num_columns else batch.slice(0, len(new))
+            records.update(zip(new, records_of(chosen, self._root, self.table.is_text), strict=True))
+        return [(index, records[index]) for index in indexes]
+
+    def project(self, names: Collection[str] | None) -> list[Any]:
+        wanted = [name for name in self.batch.schema.names if names is None or name in names]
+        records: list[Any] = records_of(self.batch.select(wanted), self._root, self.table.is_text)
+        for index in self.table.unreadable:
+            records[index] = self._records[index]
+        return records
+
+    def evidence(self, index: int) -> tuple[None, None]:
+        return None, None
+
+
+def with_json_numbers(table: Table, root: Field) -> pa.RecordBatch:
+    if table.decimal_mark is None:
+        return table.batch
+    numeric = [name for name, field in root.fields.items() if field.type in NUMERIC]
+    return table.decimal_mark.with_points(table.batch, numeric)

@@ -1,0 +1,88 @@
+"""What is wrong with whole columns. It is said once for a file, and not again for each row."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+from pyarrow import types
+
+from covenant_stream.contract.model import BLOCK, Field, type_of
+from covenant_stream.contract.wording import as_json, quoted, shortened
+from covenant_stream.engine.verdict import UNDECLARED, Violation
+from covenant_stream.files.columns.plain import is_bytes, is_list, is_text
+
+
+def _types_served(column: pa.DataType) -> set[str]:
+    """The field types that a column's values may have."""
+    if is_text(column) or is_bytes(column):
+        return {"string", "uuid", "date", "time", "timestamp", "decimal"}
+    if types.is_integer(column) or (types.is_decimal(column) and column.scale <= 0):
+        return {"integer", "float", "decimal"}
+    if isinstance(column, pa.BaseExtensionType):
+        return {"string", "uuid"}
+    for fits, served in (
+        (types.is_floating, {"float", "decimal"}),
+        (types.is_decimal, {"float", "decimal"}),
+        (types.is_boolean, {"boolean"}),
+        (types.is_timestamp, {"string", "timestamp"}),
+        (types.is_date, {"string", "date"}),
+        (types.is_time, {"string", "time"}),
+        (types.is_struct, {"object", "map"}),
+        (types.is_map, {"object", "map"}),
+        (is_list, {"array"}),
+    ):
+        if fits(column):
+            return served
+    return set()
+
+
+def _is_usable(column: pa.Array, field: Field) -> bool:
+    # Frames give a column of nulls whatever type they like.
+    if field.type == "any" or column.null_count == len(column) or types.is_union(column.type):
+        return True
+    return ("float" if field.whole_floats else field.type) in _types_served(column.type)
+
+
+def column_violations(
+    batch: pa.RecordBatch, root: Field, written: bool, blocks: bool
+) -> dict[str, Violation]:
+    """By column name. `written` says that the cells are CSV text, which may be of any type."""
+    names, found = dict.fromkeys(batch.schema.names), {}
+    # A CSV file with no header has values where its names should be.
+    conceals = written and any(
+        name not in names and field.holds_sensitive() for name, field in root.fields.items()
+    )
+    for name, field in root.fields.items():
+        if name not in names and field.required:
+            rule, message = "schema_missing_field", f"required column {as_json(name)} is missing"
+            message += (
+                "" if conceals else _lookalike(name, [each for each in names if each not in root.fields])
+            )
+        elif name in names and not written and not _is_usable(batch.column(name), field):
+            # A struct's type spells out its keys.
+            held = str(batch.column(name).type)
+            held = held.partition("<")[0] if field.holds_sensitive() else shortened(held)
+            rule, message = (
+                "schema_type_mismatch",
+                f"column {as_json(name)} is {held}, not {type_of(field).noun}",
+            )
+        else:
+            continue
+        stops = blocks if field.on_violation is None else field.on_violation == BLOCK
+        found[name] = Violation(name, rule, message, None, name, stops)
+    undeclared = Violation("", "unexpected_field", "", None, UNDECLARED, blocks)
+    for name in names:
+        if root.strict and name not in root.fields:
+            shown = "*" if conceals else shortened(name)
+            message = f"column {as_json(shown)} is not declared in the contract (strict model)"
+            found[name] = replace(undeclared, field=shown, message=message)
+    return found
+
+
+def _lookalike(name: str, others: list[str]) -> str:
+    import difflib
+
+    by_lowercase = {other.lower(): other for other in others}
+    close = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.8)
+    return (
+        f"; there is a column {quoted(by_lowercase[close[0]])}, but names must match exactly" if close else ""
+    )

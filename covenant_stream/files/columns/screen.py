@@ -1,0 +1,95 @@
+"""Finds the rows that may break a rule. It may suspect too many, and must never suspect too few."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from covenant_stream.contract.model import Field
+from covenant_stream.contract.rules.facets import Size
+from covenant_stream.contract.types import SCALAR
+from covenant_stream.files.columns.plain import is_bytes, is_list, is_text, members_of
+from covenant_stream.files.columns.scalars import Test, scalar_tests, sized
+
+
+def suspect_rows(batch: pa.RecordBatch, root: Field, written: bool) -> set[int]:
+    """`written` says that the cells are CSV text."""
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return _in_members(columns, len(batch), root, written)
+
+
+def _in_members(columns: Mapping[str, pa.Array], count: int, field: Field, written: bool) -> set[int]:
+    if any(member.required and name not in columns for name, member in field.fields.items()):
+        return set(range(count))
+    found: set[int] = set()
+    for name, column in columns.items():
+        member = field.fields.get(name, field.values)
+        if member:
+            found |= _in_column(column, member, written)
+            if member.required and not member.nullable:
+                found |= _nulls(column)
+        elif field.strict:
+            found |= _where(column.is_valid())
+    return found
+
+
+def _in_column(column: pa.Array, field: Field, written: bool = False) -> set[int]:
+    """Among the values that are not null."""
+    kind = column.type
+    if types.is_union(kind):
+        # A union has no nulls of its own, and keeps them in its members.
+        return set(range(len(column)))
+    if column.null_count == len(column) or (field.type == "any" and not field.one_of):
+        return set()
+    if field.type in SCALAR:
+        readable = column if written else as_valid_text(column) if is_text(kind) or is_bytes(kind) else column
+        return _failing(column, [None] if readable is None else scalar_tests(readable, field, written))
+    if field.type == "array" and is_list(kind):
+        lengths, facets = pc.list_value_length(column), [rule.facet() for rule in field.rules]
+        tests = (sized(lengths, facet) if isinstance(facet, Size) else None for facet in facets)
+        return _failing(column, tests) | _in_elements(column, column.values, field.items)
+    if field.type == "map" and types.is_map(kind) and not field.rules:
+        return _in_elements(column, column.items, field.values)
+    if field.type in ("object", "map") and types.is_struct(kind) and not field.rules:
+        members = dict(zip(kind.names, members_of(column), strict=True))
+        return _in_members(members, len(column), field, written) - _nulls(column)
+    return _failing(column, [None])
+
+
+def as_valid_text(column: pa.Array) -> pa.Array | None:
+    """Parquet and the C interface do not check that strings are UTF-8."""
+    try:
+        if is_bytes(column.type):
+            return column.cast(pa.large_string())
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return column
+
+
+def _in_elements(outer: pa.Array, elements: pa.Array, field: Field | None) -> set[int]:
+    if field is None:
+        return set()
+    found = _in_column(elements, field) | (set() if field.nullable else _nulls(elements))
+    offsets = outer.offsets.to_pylist() if found else []
+    return {bisect_right(offsets, element) - 1 for element in found}
+
+
+def _failing(column: pa.Array, tests: Iterable[Test]) -> set[int]:
+    found: set[int] = set()
+    for test in tests:
+        if test is None:
+            return _where(column.is_valid())
+        if test.true_count < len(column) - column.null_count:
+            found |= _where(pc.and_(column.is_valid(), pc.or_kleene(test.is_null(), pc.invert(test))))
+    return found
+
+
+def _nulls(column: pa.Array) -> set[int]:
+    return _where(column.is_null()) if column.null_count else set()
+
+
+def _where(mask: pa.Array) -> set[int]:
+    return set(pc.indices_nonzero(mask).to_pylist())

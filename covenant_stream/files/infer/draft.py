@@ -1,0 +1,103 @@
+"""A drafted contract, as commented YAML or as JSON."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from covenant_stream.contract.findings import ContractError
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.contract.wording import counted, printable
+from covenant_stream.contract.writing import inline
+from covenant_stream.errors import CovenantError
+from covenant_stream.files.infer.guesses import Guesser, Note, Path
+from covenant_stream.files.infer.sample import RecordSample
+
+_WIDTH = 100
+# YAML reads a longer key only after a question mark.
+_LONGEST_PLAIN_KEY = 1000
+
+
+class Draft:
+    def __init__(
+        self, sample: RecordSample, guesser: Guesser, contract_id: str, model: str, sources: Sequence[str]
+    ) -> None:
+        profile = sample.finish()
+        if not profile.fields:
+            skipped = (
+                f" ({counted(sample.skipped, 'row')} could not be read as one)" if sample.skipped else ""
+            )
+            raise CovenantError(f"{', '.join(sources)}: no records with fields to draft from{skipped}")
+        self._sample = sample
+        self._sources = sources
+        self._contract = {
+            "covenant": 1,
+            "id": contract_id,
+            "version": "0.1.0",
+            "models": {model: guesser.members(profile, ("models", model))},
+        }
+        self._notes = guesser.notes
+        if sample.skipped:
+            left_out = f"left out {counted(sample.skipped, 'unreadable row')}, which no contract accepts"
+            self.remark(left_out)
+        try:
+            parse_contract(self.as_yaml(), "the draft")
+        except ContractError as error:
+            raise CovenantError(f"these records and names give no usable contract: {error}") from error
+
+    def remark(self, message: str) -> None:
+        """Add a note on how the sample was read."""
+        self._notes.append(Note((), "covenant", message, "observed"))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "contract": self._contract,
+            "sampled": self._sample.size,
+            "truncated": self._sample.truncated,
+            "sources": list(self._sources),
+            "notes": [
+                {"path": ".".join(note.owner), "message": note.message, "confidence": note.confidence}
+                for note in self._notes
+            ],
+        }
+
+    def as_yaml(self) -> str:
+        comments: dict[Path, list[str]] = defaultdict(list)
+        for note in self._notes:
+            comments[(*note.owner, note.key)].append(f"{note.confidence}: {note.message}")
+        comments["models",].append("owner: team@example.com  (TODO: who answers for this data?)")
+        extent = " The data holds more; --sample 0 reads it all." if self._sample.truncated else ""
+        heading = [
+            f"DRAFT contract, by `covenant infer` from {counted(self._sample.size, 'record')}.{extent}",
+            *(f"source: {source}" for source in self._sources),
+            "A sample shows what happened, not what may. Keep, widen or delete each rule marked `confirm:`.",
+        ]
+        lines = [*_commented(heading, ""), "", *_block(self._contract, (), comments)]
+        return "\n".join(lines) + "\n"
+
+
+def _commented(remarks: Sequence[str], indent: str) -> Iterator[str]:
+    for remark in remarks:
+        text = "".join(char if char.isprintable() else "?" for char in printable(remark))
+        yield from textwrap.wrap(
+            text,
+            _WIDTH,
+            initial_indent=f"{indent}# ",
+            subsequent_indent=f"{indent}#   ",
+            break_long_words=False,
+        )
+
+
+def _block(entries: Mapping[str, Any], path: Path, comments: Mapping[Path, list[str]]) -> Iterator[str]:
+    indent = "  " * len(path)
+    for key, value in entries.items():
+        yield from _commented(comments.get((*path, key), ()), indent)
+        name = inline(key)
+        start = (
+            f"{indent}? {name}\n{indent}:" if len(name.encode()) > _LONGEST_PLAIN_KEY else f"{indent}{name}:"
+        )
+        if isinstance(value, dict):
+            yield start
+            yield from _block(value, (*path, key), comments)
+        else:
+            yield f"{start} {inline(value)}"

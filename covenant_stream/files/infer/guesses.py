@@ -1,0 +1,174 @@
+"""From a profile to a field's definition, with the evidence for each guess."""
+
+import re
+import string
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.rules.base import TermError, number_term
+from covenant_stream.contract.types import FIELD_TYPES
+from covenant_stream.contract.values import to_decimal
+from covenant_stream.contract.wording import as_json, counted
+from covenant_stream.files.infer.profile import DEEPEST, TEXT_TYPES, Profile
+
+ENOUGH_VALUES = 20
+_MANY_KEYS = 8
+_TAIL_CLASSES = {"A-Z": string.ascii_uppercase, "a-z": string.ascii_lowercase, "0-9": string.digits}
+
+Path = tuple[str, ...]
+Definition = dict[str, Any]
+
+
+class Note(NamedTuple):
+    owner: Path
+    """The model or field that it is about."""
+    key: str
+    """The key of that which it explains."""
+    message: str
+    confidence: str = "confirm"
+
+
+class Guesser:
+    def __init__(self, max_enum: int, ranges: bool) -> None:
+        self._max_enum = max_enum
+        self._ranges = ranges
+        self.notes: list[Note] = []
+
+    def members(self, profile: Profile, path: Path) -> Definition:
+        """The `strict` and `fields` of a model or an object."""
+        count = profile.classes[dict]
+        strict = not profile.has_unlisted_fields and all(
+            member.present == count for member in profile.fields.values()
+        )
+        evidence = f"the {counted(count, 'object' if profile.depth else 'record')} had "
+        evidence += "one set of keys; any other is now a violation" if strict else "different sets of keys"
+        self.notes.append(Note(path, "strict", evidence))
+        fields = {
+            name: self._field(member, (*path, "fields", name), count)
+            for name, member in profile.fields.items()
+        }
+        return {"strict": strict, "fields": fields} if fields else {"strict": False}
+
+    def _field(self, profile: Profile, path: Path, parents: int | None = None) -> Definition:
+        """`parents` is how many objects could have held it; None for the elements of an array or a map."""
+        presence: Definition = {}
+        if parents is not None and profile.present == parents:
+            presence["required"] = True
+        elif parents is not None:
+            absent = f"absent from {parents - profile.present} of {parents}, so drafted as optional"
+            self.notes.append(Note(path, "type", absent))
+        if profile.nulls:
+            presence["nullable"] = True
+            nulls = f"{profile.nulls} of {counted(profile.present, 'value')} null"
+            self.notes.append(Note(path, "nullable", nulls, "observed"))
+        typed = self._typed(profile, path)
+        if profile.depth == 1 and typed["type"] in ("string", "uuid", "integer"):
+            self._hint_unique(profile, path)
+        return {"type": typed["type"], **presence, **typed}
+
+    def _hint_unique(self, profile: Profile, path: Path) -> None:
+        if profile.present >= ENOUGH_VALUES and not profile.has_repeats and not profile.nulls:
+            hint = f"no repeat was seen in {profile.present} values; if this is a key, add `unique: true`"
+            self.notes.append(Note(path, "type", hint))
+
+    def _typed(self, profile: Profile, path: Path) -> Definition:
+        match sorted(profile.shapes):
+            case []:
+                self.notes.append(Note(path, "type", "no value was seen, so the type is only a guess"))
+                return {"type": "string"}
+            case ["boolean"]:
+                return {"type": "boolean"}
+            case ["string"]:
+                return self._text(profile, path)
+            case ["number"]:
+                return self._number(profile, path)
+            case ["array" | "object"] if profile.depth >= DEEPEST:
+                reason = f"nested more than {DEEPEST} levels deep"
+            case ["array"] if profile.items and profile.items.present:
+                return {"type": "array", "items": self._field(profile.items, (*path, "items"))}
+            case ["array"]:
+                self.notes.append(Note(path, "type", "every array was empty, so its items are unknown"))
+                return {"type": "array"}
+            case ["object"]:
+                return self._object(profile, path)
+            case shapes:
+                reason = f"it held {' and '.join(shapes)} values"
+                reason += " (such as NaN or raw bytes)" if "non-JSON" in shapes else ""
+        self.notes.append(Note(path, "type", f"{reason}, so any value passes"))
+        return {"type": "any"}
+
+    def _object(self, profile: Profile, path: Path) -> Definition:
+        if profile.values is None and _keys_are_data(profile):
+            evidence = f"{counted(len(profile.fields), 'key')} that look like data, not like field names"
+            self.notes.append(Note(path, "type", evidence))
+            profile.become_map()
+        if profile.values is None:
+            return {"type": "object", **self.members(profile, path)}
+        if not profile.values.present:
+            return {"type": "map"}
+        return {"type": "map", "values": self._field(profile.values, (*path, "values"))}
+
+    def _text(self, profile: Profile, path: Path) -> Definition:
+        count, distinct = profile.classes[str], profile.distinct
+        if profile.texts.forms:
+            form = profile.texts.forms[0]
+            if form in TEXT_TYPES:
+                return {"type": form}
+            self.notes.append(Note(path, "format", f"every one of {counted(count, 'value')} fits"))
+            return {"type": "string", "format": form}
+        if count < ENOUGH_VALUES:
+            return {"type": "string"}
+        if len(distinct) <= min(self._max_enum, count / 4) and all(type(value) is str for value in distinct):
+            evidence = f"only these were seen in {count} values; add any that the sample missed"
+            self.notes.append(Note(path, "allowed", evidence))
+            return {"type": "string", "allowed": sorted(distinct)}
+        if pattern := _pattern(profile):
+            self.notes.append(Note(path, "pattern", f"all {count} values have this prefix and width"))
+            return {"type": "string", "pattern": pattern}
+        return {"type": "string"}
+
+    def _number(self, profile: Profile, path: Path) -> Definition:
+        count = profile.present - profile.nulls
+        name = {profile.classes[int]: "integer", profile.classes[Decimal]: "decimal"}.get(count, "float")
+        low, high = profile.exact_range if name == "decimal" else profile.double_range
+        if not (self._ranges and _can_bound(low) and _can_bound(high)):
+            return {"type": name}
+        evidence = f"observed range [{as_json(low)}, {as_json(high)}] over {counted(count, 'value')}"
+        self.notes.append(Note(path, "min", f"{evidence}; widen or delete it"))
+        return {"type": name, "min": low, "max": high}
+
+
+def _can_bound(number: Any) -> bool:
+    try:
+        number_term(to_decimal(number))
+    except TermError:
+        return False
+    return True
+
+
+def _keys_are_data(profile: Profile) -> bool:
+    """Numbers, dates or UUIDs; or many keys of one shape, of which each object has only a few."""
+    members = profile.fields
+    if members and all(
+        key.isdigit() or FIELD_TYPES["date"].takes(key) or FIELD_TYPES["uuid"].takes(key) for key in members
+    ):
+        return True
+    shapes = set[str]().union(*(member.shapes for member in members.values()))
+    entries = sum(member.present for member in members.values())
+    is_sparse = entries * 3 <= len(members) * profile.classes[dict]
+    return len(members) >= _MANY_KEYS and len(shapes) == 1 and is_sparse
+
+
+def _pattern(profile: Profile) -> str | None:
+    texts = profile.texts
+    shared = texts.prefix or ""
+    # Leading digits that a sample shares, as in ord_00017, belong to the tail.
+    prefix = shared.rstrip(string.ascii_letters + string.digits) or shared.rstrip(string.digits)
+    characters = texts.tail_characters | set(shared[len(prefix) :])
+    classes = [name for name, members in _TAIL_CLASSES.items() if characters.intersection(members)]
+    width = min(texts.lengths) - len(prefix)
+    is_plain = prefix.isprintable() and all(each.isascii() and each.isalnum() for each in characters)
+    if len(texts.lengths) > 1 or not 0 < len(prefix) <= 64 or not 0 < width <= 256 or not is_plain:
+        return None
+    escaped = re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", prefix)
+    return f"^{escaped}[{''.join(classes)}]{{{width}}}$"

@@ -1,0 +1,172 @@
+"""What has been seen at one place of the records, in bounded memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from decimal import Decimal
+from itertools import chain
+from os.path import commonprefix
+from typing import Any
+
+from covenant_stream.contract.formats import FORMATS
+from covenant_stream.contract.types import FIELD_TYPES, as_double
+from covenant_stream.contract.wording import VALUE_LIMIT
+
+TEXT_TYPES = ("uuid", "date", "timestamp", "time")
+TEXT_FORMATS = ("email", "uri")
+MOST_KEYS = 1000
+"""A nested object with more different keys is taken for a map."""
+MOST_FIELDS = 5000
+MOST_DISTINCT = 1000
+DEEPEST = 20
+_SHAPES = {
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    Decimal: "number",
+    dict: "object",
+    list: "array",
+}
+
+
+def _tester(form: str) -> Callable[[str], object]:
+    return FIELD_TYPES[form].takes if form in TEXT_TYPES else FORMATS[form].tester()
+
+
+class Texts:
+    def __init__(self) -> None:
+        self.forms = [*TEXT_TYPES, *TEXT_FORMATS]
+        """Those that all values have."""
+        self.prefix: str | None = None
+        self.lengths: set[int] = set()
+        """Followed only until there are two."""
+        self.tail_characters: set[str] = set()
+
+    def add(self, values: Collection[str]) -> None:
+        self.forms = [form for form in self.forms if all(map(_tester(form), values))]
+        if len(self.lengths) < 2:
+            self.lengths.update(map(len, values))
+            self._narrow_prefix(list(values))
+
+    def merge(self, other: Texts) -> None:
+        self.forms = [form for form in self.forms if form in other.forms]
+        self.lengths |= other.lengths
+        self.tail_characters |= other.tail_characters
+        if other.prefix is not None:
+            self._narrow_prefix([other.prefix])
+
+    def _narrow_prefix(self, values: list[str]) -> None:
+        values += [] if self.prefix is None else [self.prefix]
+        self.prefix = prefix = commonprefix(values)  # noqa: RUF071
+        if len(self.lengths) == 1:
+            self.tail_characters.update(*(value[len(prefix) :] for value in values))
+
+
+class Profile:
+    def __init__(self, depth: int = 0) -> None:
+        self.depth = depth
+        self.classes: Counter[type] = Counter()
+        self.texts = Texts()
+        self.exact_range: list[Any] = []
+        self.double_range: list[Any] = []
+        self.distinct: set[Any] = set()
+        """Of strings and integers, until there are `MOST_DISTINCT`. A long string is there as its hash."""
+        self.has_repeats = False
+        self.fields: dict[str, Profile] = {}
+        self.has_unlisted_fields = False
+        self.items: Profile | None = None
+        self.values: Profile | None = None
+        """Set once the objects here are known to be maps."""
+
+    @property
+    def present(self) -> int:
+        return self.classes.total()
+
+    @property
+    def nulls(self) -> int:
+        return self.classes[type(None)]
+
+    @property
+    def shapes(self) -> set[str]:
+        return {_SHAPES.get(cls, "non-JSON") for cls in self.classes if cls is not type(None)}
+
+    def add(self, values: Iterable[Any]) -> None:
+        by_class: dict[type, list[Any]] = defaultdict(list)
+        for value in values:
+            by_class[type(value)].append(value)
+        for cls, alike in by_class.items():
+            self.classes[cls] += len(alike)
+            if cls is str:
+                self.texts.add(set(alike))
+                self._note_distinct([text if len(text) <= VALUE_LIMIT else hash(text) for text in alike])
+            elif cls in (int, float, Decimal):
+                self._add_numbers(alike)
+            elif cls is dict and self.depth < DEEPEST:
+                self._add_objects(alike)
+            elif cls is list and self.depth < DEEPEST:
+                self.inner_items().add(chain.from_iterable(alike))
+
+    def _add_numbers(self, numbers: list[Any]) -> None:
+        ends = [min(numbers), max(numbers)]
+        self.exact_range = _span(self.exact_range + ends)
+        self.double_range = _span(self.double_range + list(map(as_double, ends)))
+        if type(ends[0]) is int:
+            self._note_distinct(numbers)
+
+    def _note_distinct(self, values: Collection[Any]) -> None:
+        fresh = set(values) - self.distinct
+        self.has_repeats |= len(fresh) < len(values)
+        if len(self.distinct) <= MOST_DISTINCT:
+            self.distinct |= fresh
+
+    def _add_objects(self, objects: Sequence[dict[str, Any]]) -> None:
+        by_key: dict[str, list[Any]] = defaultdict(list)
+        for entries in objects:
+            for key, value in entries.items():
+                by_key[key].append(value)
+        for key, values in by_key.items():
+            if (member := self.member(key)) is not None:
+                member.add(values)
+
+    def member(self, key: str) -> Profile | None:
+        """Where the values of an object's key are noted; None if there are too many fields."""
+        if self.values is None and key not in self.fields:
+            if self.depth and len(self.fields) >= MOST_KEYS:
+                return self.become_map()
+            if len(self.fields) >= MOST_FIELDS:
+                self.has_unlisted_fields = True
+                return None
+            self.fields[key] = Profile(self.depth + 1)
+        return self.values or self.fields[key]
+
+    def inner_items(self) -> Profile:
+        self.items = self.items or Profile(self.depth + 1)
+        return self.items
+
+    def become_map(self) -> Profile:
+        self.values = self.values or Profile(self.depth + 1)
+        for member in self.fields.values():
+            self.values.merge(member)
+        self.fields = {}
+        return self.values
+
+    def merge(self, other: Profile) -> None:
+        self.classes += other.classes
+        self.texts.merge(other.texts)
+        self.exact_range = _span(self.exact_range + other.exact_range)
+        self.double_range = _span(self.double_range + other.double_range)
+        self._note_distinct(other.distinct)
+        self.has_repeats |= other.has_repeats
+        if other.items:
+            self.inner_items().merge(other.items)
+        if other.values:
+            self.become_map().merge(other.values)
+        for key, theirs in other.fields.items():
+            if (member := self.member(key)) is not None:
+                member.merge(theirs)
+
+
+def _span(numbers: list[Any]) -> list[Any]:
+    return [min(numbers), max(numbers)] if numbers else []

@@ -1,0 +1,172 @@
+"""CSV and TSV, as tables of text."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyarrow import csv
+
+from covenant_stream.contract.wording import counted
+from covenant_stream.engine.reading import MAX_RECORD_BYTES
+from covenant_stream.errors import InputError
+from covenant_stream.files.readers.csv_layout import CsvLayout, find_layout
+from covenant_stream.files.readers.decimal_mark import DecimalMark
+from covenant_stream.files.readers.streams import Blocks
+from covenant_stream.files.source import DataSource, Table
+
+_CHUNK_BYTES = 2 * 1024 * 1024
+
+
+def read_csv(source: DataSource, text: Blocks, delimiter: str | None = None) -> Iterator[Table]:
+    options = source.options
+    head = text.head + b"\n" if text.is_all_head else text.head
+    layout = find_layout(head, options.delimiter or delimiter, options.skip_rows, source.expected)
+    if layout.rows_above and options.skip_rows is None:
+        source.notes.append(
+            f"skipped {counted(layout.rows_above, 'row')} above the header; --skip-rows sets how many"
+        )
+    text.head = text.head[layout.body_start :]
+    return _Reader(source, layout).tables(text)
+
+
+class _Encoding:
+    """Takes text for Windows-1252 if none of its characters beyond ASCII are valid UTF-8."""
+
+    def __init__(self, source: DataSource) -> None:
+        self._notes = source.notes
+        self._is_utf8 = True if source.options.encoding else None
+
+    def convert(self, text: bytes) -> bytes:
+        if self._is_utf8 or text.isascii():
+            return text
+        has_utf8 = not text.decode(errors="ignore").isascii()
+        if self._is_utf8 is None:
+            self._is_utf8 = has_utf8
+            if has_utf8:
+                return text
+            self._notes.append("not UTF-8, so read as Windows-1252; --encoding names another")
+        try:
+            if not has_utf8:
+                return text.decode("cp1252").encode()
+        except UnicodeDecodeError:
+            pass
+        raise InputError("it is neither UTF-8 nor clearly Windows-1252; name its encoding with --encoding")
+
+
+class _Reader:
+    def __init__(self, source: DataSource, layout: CsvLayout) -> None:
+        self._source = source
+        self._syntax = layout.syntax
+        self._encoding = _Encoding(source)
+        self._decimal_mark = DecimalMark(source, self._syntax.delimiter == b",")
+        self._blank_rows = 0
+        self._names = self._column_names(layout.header)
+        self._unnamed = [name for name, cell in zip(self._names, layout.header, strict=True) if not cell]
+        self._parsing = csv.ParseOptions(delimiter=self._syntax.delimiter.decode(), newlines_in_values=True)
+        self._converting = csv.ConvertOptions(
+            column_types=dict.fromkeys(self._names, pa.string()), null_values=[""], strings_can_be_null=True
+        )
+
+    def _column_names(self, header: list[bytes]) -> list[str]:
+        if any(b"\0" in cell for cell in header):
+            raise InputError("it is not text; name its format with --data-format, or its --encoding")
+        cells = self._encoding.convert(b"\0".join(header)).decode(errors="replace").split("\0")
+        names = [cell or f"column_{number}" for number, cell in enumerate(cells, 1)]
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            # By position: in a file with no header these cells are data, which may be sensitive.
+            places = " and ".join(str(number) for number, other in enumerate(names, 1) if other == name)
+            raise InputError(f"columns {places} have one name; if that row is no header, use --skip-rows")
+        return names
+
+    def tables(self, text: Blocks) -> Iterator[Table]:
+        held: list[bytes] = []
+        size = 0
+        for block in text:
+            held.append(block)
+            size += len(block)
+            if size >= _CHUNK_BYTES:
+                joined = b"".join(held)
+                end, tidy = self._syntax.whole_rows(joined)
+                if len(joined) - end > MAX_RECORD_BYTES:
+                    raise InputError(
+                        f"a quote is never closed, or a row is over the limit of {MAX_RECORD_BYTES >> 20} MiB"
+                    )
+                yield self._table(joined[:end], tidy)
+                held, size = [joined[end:]], 0
+        yield self._last_table(b"".join(held))
+        if self._blank_rows:
+            self._source.notes.append(f"skipped {counted(self._blank_rows, 'row')} of only empty cells")
+
+    def _last_table(self, rest: bytes) -> Table:
+        ended = rest.endswith((b"\n", b"\r"))
+        rest += b"" if ended else b"\n"
+        end, tidy = self._syntax.whole_rows(rest)
+        if end < len(rest):
+            raise InputError("it is truncated or corrupt: a quote is never closed")
+        if not ended:
+            last = self._syntax.cells(self._syntax.rows(rest)[-1] if b'"' in rest else rest.splitlines()[-1])
+            if last and not self._is_blank(last) and len(last) < len(self._names):
+                raise InputError("it is truncated: it ends in the middle of a row")
+        return self._table(rest, tidy)
+
+    def _table(self, rows: bytes, tidy: bool) -> Table:
+        rows = self._encoding.convert(rows)
+        batch = self._quickly(rows) if tidy else None
+        unreadable: dict[int, str] = {}
+        if batch is None:
+            rows, unreadable = self._repaired(rows)
+            batch = self._parse(rows)
+        unused = [name for name in self._unnamed if batch.column(name).null_count == len(batch)]
+        return Table(batch.drop_columns(unused), self._decimal_mark, unreadable)
+
+    def _quickly(self, rows: bytes) -> pa.RecordBatch | None:
+        """None if some row may need a closer look."""
+        try:
+            batch = self._parse(rows)
+        except pa.ArrowInvalid:
+            return None
+        return None if all(column.null_count for column in batch.columns) else batch
+
+    def _parse(self, rows: bytes) -> pa.RecordBatch:
+        reading = csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(rows) + 2)
+        # The first line end stands in for no rows, and keeps Arrow from dropping U+FEFF from the first cell.
+        table = csv.read_csv(pa.BufferReader(b"\n" + rows), reading, self._parsing, self._converting)
+        columns = [column.chunk(0) if column.num_chunks else pa.nulls(0, pa.string()) for column in table]
+        return pa.RecordBatch.from_arrays(columns, self._names)
+
+    def _repaired(self, text: bytes) -> tuple[bytes, dict[int, str]]:
+        """Without blank rows, and with nulls in place of each row that cannot be read."""
+        rows: list[bytes] = []
+        unreadable = {}
+        for row in self._syntax.rows(text) if b'"' in text else text.splitlines():
+            cells = self._syntax.cells(row)
+            if cells is not None and self._is_blank(cells):
+                self._blank_rows += bool(row.strip())
+                continue
+            if problem := self._problem(row, cells):
+                unreadable[len(rows)] = problem
+            rows.append(self._syntax.delimiter.join(cells if cells and not problem else self._nulls()))
+        return b"\n".join(rows), unreadable
+
+    def _is_blank(self, cells: list[bytes]) -> bool:
+        """Spaces are a value in a row of the right width, as they are to Arrow."""
+        is_whole = len(cells) == len(self._names)
+        if is_whole and cells == [b'""']:
+            # This is how a null is written in a file of one column.
+            return False
+        return all((cell if is_whole else cell.strip()) in (b"", b'""') for cell in cells)
+
+    def _nulls(self) -> list[bytes]:
+        return [b'""'] * len(self._names)
+
+    def _problem(self, row: bytes, cells: list[bytes] | None) -> str | None:
+        if cells is None:
+            return "text follows a closing quote; a quote inside a quoted cell must be doubled"
+        if len(cells) != len(self._names):
+            return f"the row has {counted(len(cells), 'cell')}, but the header has {len(self._names)}"
+        try:
+            row.decode()
+        except UnicodeDecodeError:
+            return "the row is not UTF-8 text; if the file has another encoding, name it with --encoding"
+        return None

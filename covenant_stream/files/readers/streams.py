@@ -1,0 +1,117 @@
+"""Byte streams that are decompressed and transcoded as they are read."""
+
+import codecs
+import io
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+from covenant_stream.engine.lines import READ_BYTES
+from covenant_stream.errors import InputError
+
+# UTF-32 first: its little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Blocks:
+    """A stream as blocks of bytes, whose start can be looked at first."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._rest = iter(blocks)
+        self.head = b""
+        self.is_all_head = False
+        while len(self.head) < READ_BYTES and not self.is_all_head:
+            block = next(self._rest, None)
+            self.is_all_head = block is None
+            self.head += block or b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain([self.head], self._rest)
+
+
+class BlockFile(io.RawIOBase):
+    """Blocks as a file, for libraries that want one."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._blocks = filter(None, blocks)
+        self._held = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, target: Any) -> int:
+        self._held = self._held or memoryview(next(self._blocks, b""))
+        size = min(len(target), len(self._held))
+        target[:size], self._held = self._held[:size], self._held[size:]
+        return size
+
+
+def blocks_of(file: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(partial(file.read, READ_BYTES), b"")
+
+
+def decompressed(blocks: Blocks) -> Blocks:
+    """The same object if it is not compressed."""
+    if blocks.head.startswith(b"\x1f\x8b"):
+        return Blocks(_gunzip(blocks))
+    # The second is a skippable frame, with which pzstd starts.
+    if blocks.head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+        return Blocks(_unzstd(blocks))
+    return blocks
+
+
+def _gunzip(blocks: Blocks) -> Iterator[bytes]:
+    import gzip
+
+    try:
+        yield from blocks_of(gzip.GzipFile(fileobj=io.BufferedReader(BlockFile(blocks))))
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"the gzip data is truncated or corrupt: {error}") from error
+
+
+def _unzstd(blocks: Blocks) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    try:
+        yield from blocks_of(pa.CompressedInputStream(io.BufferedReader(BlockFile(blocks)), "zstd"))
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"the zstd data is truncated or corrupt: {error}") from error
+
+
+def as_utf8(blocks: Blocks, encoding: str | None) -> Blocks:
+    """Text without a byte-order mark. What is, or may be, UTF-8 already is not checked here."""
+    try:
+        name = codecs.lookup(encoding or _evident_encoding(blocks.head)).name
+        "".encode(name)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f'there is no text encoding "{encoding}"') from error
+    text = blocks if name in ("utf-8", "utf-8-sig") else Blocks(_transcoded(blocks, name))
+    text.head = text.head.removeprefix(codecs.BOM_UTF8)
+    return text
+
+
+def _evident_encoding(head: bytes) -> str:
+    for mark, name in _MARKS.items():
+        if head.startswith(mark):
+            return name
+    zeros = [byte == 0 for byte in head[:4]]
+    if zeros == [False, True, False, True]:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
+
+
+def _transcoded(blocks: Blocks, encoding: str) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(blocks, encoding):
+            yield text.encode()
+    except UnicodeError as error:
+        raise InputError(
+            f"it is truncated, corrupt or not {encoding} text; name its encoding with --encoding"
+        ) from error

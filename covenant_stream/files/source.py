@@ -1,0 +1,59 @@
+"""What readers give, whatever the format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from covenant_stream.engine.batch import Oversized
+
+FORMATS = ("ndjson", "json", "csv", "tsv", "parquet", "arrow", "iceberg")
+BATCH_ROWS = 32_768
+
+
+class ReadOptions(NamedTuple):
+    """What is None is worked out from the data."""
+
+    data_format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    skip_rows: int | None = None
+    decimal_comma: bool | None = None
+    catalog: str | None = None
+    snapshot: int | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows held by column."""
+
+    batch: Any
+    """A `pyarrow.RecordBatch` of plain types (see `columns.plain`)."""
+    decimal_mark: Any = None
+    """A `DecimalMark`, only for CSV, whose cells are all text until a contract gives them types."""
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    """Why a row could not be read, by index. Its cells are null."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.decimal_mark is not None
+
+
+Chunk = bytes | Oversized | list[Any] | Table
+"""Bytes are a run of JSON lines, as `LineSplitter` gives them. A list holds JSON values."""
+
+
+@dataclass
+class DataSource:
+    """An open input. Its reader fills in what it learns as it goes."""
+
+    name: str
+    options: ReadOptions
+    expected: Collection[str] = ()
+    """Column names that help to find a header row."""
+    chunks: Iterator[Chunk] = field(default_factory=lambda: iter(()))
+    notes: list[str] = field(default_factory=list)
+    snapshot_id: int | None = None
+    share_read: Callable[[], float | None] = lambda: None
+    """From 0 to 1, where the size is known."""

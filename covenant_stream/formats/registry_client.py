@@ -1,0 +1,277 @@
+"""Asks a Schema Registry for a schema and all that it refers to."""
+
+import base64
+import http.client
+import re
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import quote, unquote, urlsplit
+from uuid import UUID
+
+import orjson
+
+from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.contract.wording import printable, quoted
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.formats.wire import Schema
+from covenant_stream.version import __version__
+
+TIMEOUT_SECONDS = 10.0
+_MAX_REPLY_BYTES = 16 << 20
+_MAX_REFERENCES = 500
+# A proxy or a wrong path gives 404 too; only this code is the registry's own word.
+_SCHEMA_NOT_FOUND = 40403
+_CANNOT_SERIALIZE = (400, 422, 500, 501)
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([ -~]+)", re.ASCII)
+_ADVICE = {
+    401: "it refuses our credentials",
+    403: "our credentials may not read this schema",
+    404: "not the registry's own \"schema not found\", so check the URL and the schema's references",
+}
+
+_Reply = dict[str, Any]
+
+
+class _Server(NamedTuple):
+    url: str
+    """Without credentials, so safe to show."""
+    user: str | None
+    password: str | None
+
+
+class _Secret:
+    """A file is read on each use, so that a rotated secret needs no restart."""
+
+    def __init__(self, flag: str, text: str | None, path: Path | None) -> None:
+        if text and path:
+            raise CovenantError(f"give {flag} or {flag}-file, not both")
+        self._flag, self._text, self._path = flag, text, path
+        self.given = bool(text or path)
+        self.read()
+
+    def read(self) -> bytes:
+        if self._path is None:
+            return (self._text or "").encode(errors="surrogateescape")
+        try:
+            return self._path.read_bytes().removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+        except OSError as error:
+            # The path is not shown: it may be the secret, given to the wrong flag.
+            raise UnavailableError(f"cannot read {self._flag}-file: {error.strerror}") from None
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect could take our credentials, or our trust, to another host."""
+
+    def http_error_302(self, *_: Any) -> None:
+        return None
+
+    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302  # type: ignore[assignment]
+
+
+class RegistryClient:
+    def __init__(self, options: DecodingOptions) -> None:
+        self._servers = [_server(url.strip()) for url in (options.schema_registry or "").split(",")]
+        self._user = options.schema_registry_user
+        self._password = _Secret(
+            "--schema-registry-password",
+            options.schema_registry_password,
+            options.schema_registry_password_file,
+        )
+        self._token = _Secret(
+            "--schema-registry-token", options.schema_registry_token, options.schema_registry_token_file
+        )
+        has_user = bool(self._user or self._servers[0].user)
+        if self._token.given and has_user:
+            raise CovenantError("give the schema registry a user or a token, not both")
+        if self._password.given and not has_user:
+            raise CovenantError("a schema registry password needs --schema-registry-user")
+        self._extra_headers = _extra_headers(options.schema_registry_header)
+        if "Authorization" in self._extra_headers and (has_user or self._token.given):
+            raise CovenantError("give the schema registry an Authorization header or credentials, not both")
+        tls = urllib.request.HTTPSHandler(context=_tls_context(options))
+        self._opener = urllib.request.build_opener(_NoRedirects, tls)
+
+    @property
+    def name(self) -> str:
+        return f"the schema registry at {self._servers[0].url}"
+
+    def schema(self, identifier: int | UUID) -> Schema | None:
+        """None only if every URL says that there is no such schema. Else raises `UnavailableError`."""
+        failures = []
+        for _ in range(len(self._servers)):
+            try:
+                if schema := self._schema(identifier):
+                    return schema
+            except UnavailableError as failure:
+                failures.append(failure)
+            self._servers = [*self._servers[1:], self._servers[0]]
+        if len(failures) == len(self._servers):
+            raise failures[-1]
+        if failures:
+            raise UnavailableError(f"{failures[-1]}; another URL has no schema {identifier}, but may lag")
+        return None
+
+    def _schema(self, identifier: int | UUID) -> Schema | None:
+        path = f"/schemas/{'guids' if isinstance(identifier, UUID) else 'ids'}/{identifier}"
+        status, reply = self._get(path)
+        if status == 404 and reply.get("error_code") == _SCHEMA_NOT_FOUND:
+            return None
+        self._require_schema(path, status, reply)
+        kind = str(reply.get("schemaType") or "AVRO")
+        schema = self._with_references(kind, reply, self._reply)
+        if kind != "PROTOBUF":
+            return schema
+        serialized = self._with_references(kind, self._serialized_reply(path), self._serialized_reply)
+        return schema._replace(serialized=None if serialized == schema else serialized)
+
+    def _with_references(self, kind: str, root: _Reply, fetch: Callable[[str], _Reply]) -> Schema:
+        found: dict[str, str] = {}
+        seen: set[str] = set()
+
+        def collect(reply: _Reply) -> None:
+            for reference in reply.get("references") or ():
+                subject, version = (quote(str(reference.get(key)), safe="") for key in ("subject", "version"))
+                path = f"/subjects/{subject}/versions/{version}"
+                # One Avro subject can be referred to by several names; a Protobuf name is a file of its own.
+                if (key := str(reference.get("name")) if kind == "PROTOBUF" else path) in seen:
+                    continue
+                seen.add(key)
+                if len(seen) > _MAX_REFERENCES:
+                    self._fail(f"has a schema with more than {_MAX_REFERENCES} references")
+                referred = fetch(f"{path}?deleted=true")
+                collect(referred)
+                found[key] = referred["schema"]
+
+        # JSON is judged by the contract alone, so its schema's parts are not needed.
+        if kind != "JSON":
+            collect(root)
+        return Schema(kind, root["schema"], tuple(found.items()))
+
+    def _reply(self, path: str) -> _Reply:
+        return self._require_schema(path, *self._get(path))
+
+    def _serialized_reply(self, path: str) -> _Reply:
+        status, reply = self._get(f"{path}{'&' if '?' in path else '?'}format=serialized")
+        return self._reply(path) if status in _CANNOT_SERIALIZE else self._require_schema(path, status, reply)
+
+    def _require_schema(self, path: str, status: int, reply: _Reply) -> _Reply:
+        if status != 200:
+            advice = "redirects are not followed" if 300 <= status < 400 else _ADVICE.get(status)
+            self._fail(f"answered {status} for {path}" + (f": {advice}" if advice else ""))
+        references = reply.get("references") or []
+        listed = type(references) is list and all(type(each) is dict for each in references)
+        if type(reply.get("schema")) is not str or not listed:
+            self._fail(f"gave no schema for {path}: check that the URL is a registry's")
+        return reply
+
+    def _get(self, path: str) -> tuple[int, _Reply]:
+        """Nothing of a reply goes into a message, since a proxy's error page may echo our credentials."""
+        server = self._servers[0]
+        request = urllib.request.Request(server.url + path, headers=self._headers(server))
+        try:
+            try:
+                reply = self._opener.open(request, timeout=TIMEOUT_SECONDS)
+            except urllib.error.HTTPError as refusal:
+                reply = refusal
+            with reply:
+                status, body = reply.status, self._body(reply)
+        except OSError as error:
+            self._fail(f"cannot be reached: {_cause(error)}")
+        except http.client.HTTPException:
+            self._fail("gave no valid HTTP reply")
+        try:
+            parsed = orjson.loads(body)
+        except orjson.JSONDecodeError:
+            parsed = None
+        return status, parsed if type(parsed) is dict else {}
+
+    def _body(self, reply: Any) -> bytearray:
+        body, deadline = bytearray(), time.monotonic() + TIMEOUT_SECONDS
+        while chunk := reply.read1(1 << 16):
+            body += chunk
+            if len(body) > _MAX_REPLY_BYTES or time.monotonic() > deadline:
+                self._fail("gave a reply that is too long or too slow")
+        return body
+
+    def _headers(self, server: _Server) -> dict[str, str]:
+        headers = {
+            "Accept": "application/vnd.schemaregistry.v1+json, application/json",
+            "User-Agent": f"covenant-stream/{__version__}",
+            **self._extra_headers,
+        }
+        if self._token.given:
+            token = self._token.read().strip().decode("latin-1")
+            if not (token.isascii() and token.isprintable()):
+                raise UnavailableError("the schema registry token is not one line of ASCII text")
+            headers["Authorization"] = f"Bearer {token}"
+        elif user := self._user or server.user:
+            password = self._password.read() or (server.password or "").encode()
+            headers["Authorization"] = f"Basic {base64.b64encode(user.encode() + b':' + password).decode()}"
+        return headers
+
+    def _fail(self, what: str) -> NoReturn:
+        raise UnavailableError(f"{self.name} {what}") from None
+
+
+def _server(url: str) -> _Server:
+    try:
+        parts = urlsplit(url)
+        (parts.hostname or "").encode("idna")
+        # An "@" after the host is the end of a password with an unescaped "/", "?" or "#".
+        valid = parts.port != 0 and "@" not in parts.path and not (parts.query or parts.fragment)
+    except ValueError:
+        valid = False
+    plain = url.isascii() and url.isprintable() and " " not in url
+    if not (valid and plain and parts.scheme in ("http", "https") and parts.hostname):
+        raise CovenantError(
+            "--schema-registry is not a URL such as https://registry.example.com:8081 "
+            "(it is not shown, as it may hold a password)"
+        )
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    return _Server(shown, parts.username and unquote(parts.username), unquote(parts.password or ""))
+
+
+def _extra_headers(settings: Iterable[str]) -> dict[str, str]:
+    headers = {}
+    for number, setting in enumerate(settings, 1):
+        if not (header := _HEADER.fullmatch(setting)):
+            raise CovenantError(
+                f"--schema-registry-header number {number} is not NAME=VALUE on one line of ASCII text "
+                "(it is not shown, as it may hold a secret)"
+            )
+        headers[header[1].title()] = header[2]
+    return headers
+
+
+def _tls_context(options: DecodingOptions) -> ssl.SSLContext:
+    trusted, certificate = options.schema_registry_ca, options.schema_registry_cert
+    if options.schema_registry_key and not certificate:
+        raise CovenantError("--schema-registry-key needs --schema-registry-cert")
+    try:
+        context = ssl.create_default_context(cafile=trusted)
+    except OSError as error:
+        raise CovenantError(
+            f"cannot use --schema-registry-ca {quoted(str(trusted))}: {_cause(error)}"
+        ) from None
+    try:
+        if certificate:
+            context.load_cert_chain(certificate, options.schema_registry_key, _refuse_to_prompt)
+    except OSError as error:
+        raise CovenantError(f"cannot use --schema-registry-cert and its key: {_cause(error)}") from None
+    return context
+
+
+def _refuse_to_prompt() -> NoReturn:
+    raise CovenantError("--schema-registry-key is encrypted; give a key without a passphrase")
+
+
+def _cause(error: OSError) -> str:
+    cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({cause.verify_message}); see --schema-registry-ca"
+    return printable(getattr(cause, "strerror", None) or str(cause))

@@ -1,0 +1,157 @@
+"""Remembers a registry's answers, and keeps the asking slow enough for it and brief enough for the caller."""
+
+import math
+import time
+from concurrent.futures import Future, wait
+from itertools import islice
+from typing import NamedTuple
+from uuid import UUID
+
+from covenant_stream.background import in_background
+from covenant_stream.errors import UnavailableError
+from covenant_stream.formats.registry_client import RegistryClient
+from covenant_stream.formats.wire import Schema, StillAskingError
+
+PATIENCE_SECONDS = 2.0
+"""How long one attempt at a batch waits for the registry."""
+GRACE_SECONDS = 5.0
+"""How long a new id must stay missing to count as unknown: a registry's nodes learn of it one by one."""
+UNKNOWN_SECONDS = 10.0
+"""How long an id stays unknown without asking again: it may be registered at any time."""
+MISSES_PER_SECOND, MISS_BURST = 50, 100
+MAX_SCHEMAS, MAX_UNKNOWN = 1000, 100_000
+_FIRST_BACKOFF, _LAST_BACKOFF = 0.25, 5.0
+_RECHECK_SECONDS = 0.5
+_NEW_AGAIN_SECONDS = 60.0
+"""An unknown id that keeps coming gets no second grace, which would hold up the route again and again."""
+
+SchemaId = int | UUID
+
+
+class _Doubt(NamedTuple):
+    """When the registry first and last said that it has no such schema."""
+
+    first: float
+    last: float
+
+
+class SchemaCache:
+    """Call `begin` before each attempt at a batch, and `finish` after reading it."""
+
+    def __init__(self, client: RegistryClient, trusted: bool) -> None:
+        self.trusted = trusted
+        """Whether "not found" is believed. The wrong registry says it of every id, as may a missing ACL."""
+        self._client = client
+        self._schemas: dict[SchemaId, Schema] = {}
+        self._doubts: dict[SchemaId, _Doubt] = {}
+        self._unknown: dict[SchemaId, float] = {}
+        self._missing: set[SchemaId] = set()
+        self._asking: tuple[SchemaId, Future[Schema | None]] | None = None
+        self._began = self._deadline = 0.0
+        self._finished = True
+        self._misses_paid_at = 0.0
+        self._failure, self._backoff, self._retry_at = "", 0.0, 0.0
+
+    def begin(self) -> None:
+        now = time.monotonic()
+        self._deadline = now + PATIENCE_SECONDS
+        self._missing.clear()
+        # Nothing is forgotten between attempts at one batch, or a batch with many ids might never end.
+        if self._finished:
+            self._began = now
+            self._doubts.clear()
+            for oldest in list(islice(self._schemas, max(0, len(self._schemas) - MAX_SCHEMAS))):
+                del self._schemas[oldest]
+        self._finished = False
+
+    def schema(self, identifier: SchemaId) -> Schema | None:
+        """None if the registry has no such schema, pending `finish`. May raise `UnavailableError`."""
+        while not self._answered(identifier):
+            self._await_answer(*(self._asking or self._ask(identifier)))
+        if identifier not in self._schemas:
+            self._missing.add(identifier)
+        return self._schemas.get(identifier)
+
+    def finish(self) -> bool:
+        """Gives the batch's missing ids their grace, all in the same few seconds.
+
+        False if one has turned up, so that the batch must be read again. May raise `UnavailableError`.
+        """
+        while (doubted := next(filter(self._missing.__contains__, self._doubts), None)) is not None:
+            if time.monotonic() >= self._deadline:
+                raise StillAskingError(f"waiting for {self._client.name} to learn of schema {doubted}")
+            due = self._doubts[doubted].last + _RECHECK_SECONDS
+            self._await_answer(*(self._asking or self._ask(doubted, due)))
+        self._finished = not any(identifier in self._schemas for identifier in self._missing)
+        self._missing.clear()
+        return self._finished
+
+    def reject(self, identifier: SchemaId, reason: str) -> UnavailableError:
+        """Forgets a schema that cannot be used, so that a repair in the registry is noticed."""
+        del self._schemas[identifier]
+        self._back_off(
+            f"schema {identifier} from {self._client.name} cannot be used: {reason}", _LAST_BACKOFF
+        )
+        return UnavailableError(self._failure)
+
+    def _answered(self, identifier: SchemaId) -> bool:
+        if identifier in self._schemas or identifier in self._doubts:
+            return True
+        return self._began - self._unknown.get(identifier, -math.inf) <= UNKNOWN_SECONDS
+
+    def _ask(self, identifier: SchemaId, not_before: float = 0.0) -> tuple[SchemaId, Future[Schema | None]]:
+        now = time.monotonic()
+        if now < self._retry_at:
+            raise UnavailableError(self._failure)
+        if now >= self._deadline:
+            raise StillAskingError(
+                f"still looking up schema ids in {self._client.name}, "
+                f"which is asked about at most {MISSES_PER_SECOND} unknown ones a second"
+            )
+        time.sleep(max(0.0, not_before - now, self._misses_paid_at - MISS_BURST / MISSES_PER_SECOND - now))
+        # A thread, because neither a name lookup nor a slow registry may hold up the caller's loop.
+        self._asking = (identifier, in_background(self._client.schema, identifier))
+        return self._asking
+
+    def _await_answer(self, identifier: SchemaId, answer: Future[Schema | None]) -> None:
+        if not wait([answer], max(0.0, self._deadline - time.monotonic())).done:
+            raise StillAskingError(f"still waiting for {self._client.name} to answer")
+        self._asking = None
+        try:
+            schema = answer.result()
+        except UnavailableError as error:
+            self._back_off(str(error), min(max(2 * self._backoff, _FIRST_BACKOFF), _LAST_BACKOFF))
+            raise
+        self._backoff = 0.0
+        if schema is None:
+            self._note_miss(identifier)
+            return
+        self.trusted = True
+        self._schemas[identifier] = schema
+        self._doubts.pop(identifier, None)
+        self._unknown.pop(identifier, None)
+
+    def _note_miss(self, identifier: SchemaId) -> None:
+        """Each entry is taken out and put back, which keeps the one that was asked longest ago in front."""
+        now = time.monotonic()
+        self._misses_paid_at = max(self._misses_paid_at, now) + 1 / MISSES_PER_SECOND
+        first = self._doubts.pop(identifier, _Doubt(now, now)).first
+        still_unknown = now - self._unknown.pop(identifier, -math.inf) < _NEW_AGAIN_SECONDS
+        if not still_unknown and now - first < GRACE_SECONDS:
+            self._doubts[identifier] = _Doubt(first, now)
+        elif self.trusted:
+            self._unknown[identifier] = now
+            if len(self._unknown) > MAX_UNKNOWN:
+                del self._unknown[next(iter(self._unknown))]
+        else:
+            self._doubts[identifier] = _Doubt(first, now)
+            self._back_off(
+                f"{self._client.name} has no schema {identifier}, and has given us no other schema yet: "
+                "check that it is the producers' registry and that we may read its schemas; "
+                "if the record is at fault, restart with --trust-schema-not-found",
+                _RECHECK_SECONDS,
+            )
+            raise UnavailableError(self._failure)
+
+    def _back_off(self, failure: str, seconds: float) -> None:
+        self._failure, self._backoff, self._retry_at = failure, seconds, time.monotonic() + seconds

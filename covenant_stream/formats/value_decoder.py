@@ -1,0 +1,153 @@
+"""Reads each payload of a batch in whichever format its framing names, or as plain JSON."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from covenant_stream.contract.wording import as_json, printable, quoted
+from covenant_stream.engine.batch import Batch, Decoded, Headers
+from covenant_stream.engine.reading import (
+    MAX_RECORD_BYTES,
+    Unreadable,
+    read_json,
+)
+from covenant_stream.formats.schema_cache import MAX_SCHEMAS, SchemaCache, SchemaId
+from covenant_stream.formats.shape import Shape
+from covenant_stream.formats.wire import (
+    PREFIX_BYTES,
+    MalformedError,
+    Reader,
+    Schema,
+    UnusableSchemaError,
+    schema_header,
+    schema_id,
+)
+
+_NAMES = {"AVRO": "Avro", "PROTOBUF": "Protobuf", "JSON": "framed JSON"}
+_MAX_HEADER_BYTES = 1024
+
+_ReaderFor = Callable[[bytes | None], Reader]
+"""Takes what follows the id in a header, or None for a prefix."""
+
+
+class _Format(NamedTuple):
+    read: Reader
+    start: int
+    """Where the record begins in the payload."""
+    is_json: bool
+    fault: str
+    """Goes before the reason why a payload is unreadable."""
+
+
+def rendered(record: Any) -> bytes:
+    return as_json(record).encode()
+
+
+class ValueDecoder:
+    def __init__(self, shape: Shape, schemas: SchemaCache | None, framed_only: bool = False) -> None:
+        self._shape = shape
+        self._schemas = schemas
+        self._plain = _Format(_refuse_unframed if framed_only else self._read_json, 0, True, "")
+        self._compiled: dict[SchemaId, tuple[str, _ReaderFor]] = {}
+        self._by_prefix: dict[bytes, _Format] = {}
+        self._by_header: dict[bytes, _Format] = {}
+
+    def __call__(self, batch: Batch) -> Decoded:
+        if self._schemas is None:
+            return self._decode(batch)
+        for cache in (self._compiled, self._by_prefix, self._by_header):
+            if len(cache) > MAX_SCHEMAS:
+                cache.clear()
+        self._schemas.begin()
+        while True:
+            decoded = self._decode(batch)
+            if self._schemas.finish():
+                return decoded
+
+    def _decode(self, batch: Batch) -> Decoded:
+        payloads, by_prefix = batch.payloads, self._by_prefix
+        all_headers = batch.headers or [None] * len(payloads)
+        records: list[Any] = [None] * len(payloads)
+        forms: list[_Format | None] = [None] * len(payloads)
+        for index, payload in enumerate(payloads):
+            if payload is None:
+                continue
+            if len(payload) > MAX_RECORD_BYTES:
+                records[index] = Unreadable.too_long(len(payload))
+                continue
+            headers, form = all_headers[index], None
+            try:
+                form = (not headers and by_prefix.get(payload[:PREFIX_BYTES])) or self._format(
+                    payload, headers
+                )
+                records[index] = form.read(payload, form.start)
+                forms[index] = form
+            except MalformedError as error:
+                records[index] = Unreadable(f"{form.fault if form else ''}{error}")
+
+        def render(index: int) -> bytes | None:
+            if (payload := payloads[index]) is None or (form := forms[index]) is None:
+                return None
+            return payload[form.start :] if form.is_json else rendered(records[index])
+
+        return Decoded(records, render=render)
+
+    def _format(self, payload: bytes, headers: Headers | None) -> _Format:
+        header = schema_header(headers) if headers else None
+        if self._schemas is None:
+            if header is None:
+                return self._plain
+            raise MalformedError(
+                "this has Schema Registry framing, which is read only with --schema-registry"
+            )
+        if header is not None:
+            formats, frame = self._by_header, header[:_MAX_HEADER_BYTES]
+        elif payload[:1] == b"\0":
+            formats, frame = self._by_prefix, payload[:PREFIX_BYTES]
+        else:
+            return self._plain
+        if frame not in formats:
+            formats[frame] = self._framed(self._schemas, frame, in_header=header is not None)
+        return formats[frame]
+
+    def _framed(self, schemas: SchemaCache, frame: bytes, in_header: bool) -> _Format:
+        identifier, end = schema_id(frame)
+        if identifier not in self._compiled:
+            if (schema := schemas.schema(identifier)) is None:
+                raise MalformedError(f"the schema registry has no schema {identifier}")
+            try:
+                self._compiled[identifier] = (schema.kind, self._compile(schema))
+            except UnusableSchemaError as error:
+                raise schemas.reject(identifier, printable(str(error))) from error
+            except RecursionError:
+                raise schemas.reject(identifier, "it is nested too deeply") from None
+        kind, reader_for = self._compiled[identifier]
+        fault = f"not valid {_NAMES[kind]} for schema {identifier}: "
+        if in_header:
+            return _Format(reader_for(frame[end:]), 0, kind == "JSON", fault)
+        return _Format(reader_for(None), end, kind == "JSON", fault)
+
+    def _compile(self, schema: Schema) -> _ReaderFor:
+        if schema.kind == "JSON":
+            return lambda _: self._read_json
+        if schema.kind == "AVRO":
+            from covenant_stream.formats.avro import avro_reader
+
+            read = avro_reader(schema, self._shape)
+            return lambda _: read
+        if schema.kind == "PROTOBUF":
+            from covenant_stream.formats.protobuf import ProtobufReaders
+
+            return ProtobufReaders(schema, self._shape).reader_for
+        raise UnusableSchemaError(f"its type is {quoted(schema.kind)}, not Avro, Protobuf or JSON Schema")
+
+    def _read_json(self, payload: bytes, start: int) -> Any:
+        value = read_json(payload[start:], self._shape.exact_digits)
+        if type(value) is Unreadable:
+            raise MalformedError(
+                "it is not JSON" if start and payload[start : start + 1] == b"\0" else value.reason
+            )
+        return value
+
+
+def _refuse_unframed(_payload: bytes, _start: int) -> Any:
+    raise MalformedError("the record has no Schema Registry framing, which --framed-only asks for")

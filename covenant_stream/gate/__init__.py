@@ -1,0 +1,1 @@
+"""A judge that stays up: reload, the breaker, the shadow and the pipe."""

@@ -1,0 +1,255 @@
+"""A judge that stays up: it reloads its contract, keeps its window, and counts what commits."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+
+from covenant_stream.config.gate import GateOptions
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.contract.model import Contract, Model, UniqueWindow
+from covenant_stream.dead_letters.envelope import EnvelopeWriter
+from covenant_stream.engine.batch import Batch
+from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.judgement import Judgement
+from covenant_stream.engine.lines import Lines
+from covenant_stream.engine.quality import Measured, Meter, has_promises
+from covenant_stream.engine.verdict import Outcome, Violation
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.formats.decoders import Decoders
+from covenant_stream.gate.breaker import Breaker
+from covenant_stream.gate.contract_file import ContractFile
+from covenant_stream.gate.shadow import Shadow
+from covenant_stream.observe.observer import Observer, Tally
+from covenant_stream.observe.trail import pipe_trail
+from covenant_stream.unique.keys import claim_keys, memory_window, unique_keys
+from covenant_stream.unique.window import Window
+
+log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 2.0
+"""After a pause, the time in which records that have waited arrive. Until then, quiet is not silence."""
+
+
+class Gate:
+    """Runs the judge for a stream, and then the last stages: admit (the breaker) and claim (the window).
+
+    It owns the contract in force, the window, the breaker and the shadow. One thread drives it: `refresh`
+    between batches, `judge` each, then `commit` or `abort` all that were judged. Only a commit makes claims
+    permanent and tells the observers of the records.
+    """
+
+    envelopes: EnvelopeWriter
+    """Writes the dead letters of the batch judged last; ask again after each `refresh`."""
+
+    def __init__(
+        self,
+        options: GateOptions,
+        observers: Sequence[Observer] = (),
+        open_window: Callable[[UniqueWindow], Window] = memory_window,
+        open_trail: Callable[[GateOptions, Contract], Observer | None] = pipe_trail,
+    ) -> None:
+        """`open_window` is called once, when a contract first has unique keys; that may be on a reload."""
+        self._options = options
+        self._observers = list(observers)
+        self._open_window = open_window
+        self._decoders = Decoders(options)
+        parse = partial(parse_contract, allow_unenforced=options.allow_unenforced)
+        self._file = ContractFile(options.contract, parse, options.require_version_bump)
+        self._shadow = (
+            Shadow(ContractFile(options.shadow, parse), options, self._decoders) if options.shadow else None
+        )
+        self._breaker = Breaker.of(options, self._observers)
+        self._pending: list[Tally] = []
+        self._eviction_logged = False
+        self._unchecked_logged = 0
+        self._settled_at = 0.0
+        self.window: Window | None = None
+        self._enforce(self._file.read())
+        if trail := open_trail(options, self.contract):
+            self._observers.append(trail)
+        for observer in self._observers:
+            observer.contract_live(self.contract, self.model.name)
+            if self._breaker:
+                observer.breaker_closed(None)
+        self._announce_shadow()
+
+    @property
+    def contract(self) -> Contract:
+        return self._judge.contract
+
+    @property
+    def model(self) -> Model:
+        return self._judge.model
+
+    @property
+    def hold(self) -> str | None:
+        """Why no records should be offered for now, if so. Keep calling `refresh`, which lifts it."""
+        return self._breaker.hold if self._breaker else None
+
+    def refresh(self, force: bool = False, reading: bool = True) -> bool:
+        """Put a changed contract in force, and say whether that happened. Call it several times a second.
+
+        `force` is for SIGHUP: it reads the file at once. `reading` is false while input is cut off.
+        """
+        if self._breaker:
+            self._breaker.tick()
+        if self.hold or not reading:
+            self._settled_at = time.monotonic() + _SETTLE_SECONDS
+        idle = not self._pending and time.monotonic() >= self._settled_at
+        for observer in self._observers:
+            if idle:
+                observer.idle()
+            observer.tick()
+        if self._shadow and self._shadow.refresh(force):
+            self._announce_shadow()
+        return self._reload(force)
+
+    def judge(self, batch: Batch | Lines, refused: Mapping[int, str] | None = None) -> Outcome:
+        """May raise `UnavailableError`, in which case nothing was staged or counted.
+
+        `refused` has the records that their destination will not take, by index, with the reason.
+        """
+        if self.hold:
+            raise UnavailableError(self.hold)
+        try:
+            started = time.perf_counter()
+            judgement = self._judge.examine(batch)
+            for index, reason in (refused or {}).items():
+                judgement.violations.setdefault(index, []).append(
+                    Violation("", "destination_refused", reason)
+                )
+            for observer in self._observers:
+                observer.offered(batch.origins)
+            outcome = self._admit_and_claim(judgement)
+        except UnavailableError:
+            self._settled_at = time.monotonic() + _SETTLE_SECONDS
+            raise
+        self._count(batch, outcome, time.perf_counter() - started)
+        return outcome
+
+    def commit(self) -> None:
+        """Everything judged since the last commit or abort has been delivered."""
+        if self.window is not None:
+            self.window.commit()
+            self._warn_of_missed_repeats(self.window)
+        pending, self._pending = self._pending, []
+        for tally in pending:
+            for observer in self._observers:
+                observer.committed(tally, self.window)
+
+    def abort(self, keep_claims: bool = False) -> None:
+        """Forget everything judged since the last commit: it will be offered again.
+
+        `keep_claims` is for records that may have gone on after all. A claim too many is the safe side,
+        since the record that made it can pass again.
+        """
+        if self.window is not None:
+            if keep_claims:
+                self.window.commit()
+            self.window.abort()
+        self._give_up_pending()
+
+    def release(self, partitions: Collection[int]) -> None:
+        """These partitions have gone, and another worker may judge them before they come back."""
+        for observer in self._observers:
+            observer.released(partitions)
+
+    def close(self) -> None:
+        self._give_up_pending()
+        for observer in self._observers:
+            observer.close()
+
+    def _warn_of_missed_repeats(self, window: Window) -> None:
+        if window.evicted_early and not self._eviction_logged:
+            self._eviction_logged = True
+            log.warning(
+                "the uniqueness window of %s is full, so its oldest keys are dropped early and a "
+                "repeat of one would pass: raise policy.unique_window.max_keys or shorten its duration",
+                self.contract.id,
+            )
+        # Again at each doubling, so that an early straggler does not use up the warning for a backfill.
+        if window.not_fully_checked > 2 * self._unchecked_logged:
+            self._unchecked_logged = window.not_fully_checked
+            log.warning(
+                "%d records so far came too late for the uniqueness window of %s, as in a backfill beside "
+                "live traffic. Keys from their time had expired, so a repeat among them may have passed: "
+                "lengthen policy.unique_window.duration to cover them",
+                *(window.not_fully_checked, self.contract.id),
+            )
+
+    def _give_up_pending(self) -> None:
+        pending, self._pending = self._pending, []
+        for observer in self._observers if pending else ():
+            observer.aborted(pending)
+
+    def _reload(self, force: bool) -> bool:
+        before = self.contract
+        try:
+            if (contract := self._file.successor(before, force)) is None:
+                return False
+            self._enforce(contract)
+        except CovenantError as error:
+            log.error("contract not reloaded; %s v%s stays in force: %s", before.id, before.version, error)
+            for observer in self._observers:
+                observer.reload_refused(before, str(error))
+            return False
+        log.info("contract reloaded: %s v%s is in force", contract.id, contract.version)
+        for observer in self._observers:
+            observer.contract_live(contract, self.model.name)
+        if self._breaker and contract.text != before.text:
+            self._breaker.contract_changed()
+        return True
+
+    def _enforce(self, contract: Contract) -> None:
+        options = self._options
+        model = contract.model(options.model)
+        meter = Meter(model) if has_promises(model) else None
+        decoder = self._decoders.for_model(model)
+        judge = Judge(contract, model.name, decoder=decoder, fast_path=not options.no_fast_path)
+        keys = [] if options.no_unique else unique_keys(judge)
+        if keys and self.window is None:
+            self.window = self._open_window(contract.policy.unique_window)
+        elif keys and self.window is not None:
+            self.window.configure(contract.policy.unique_window)
+        self._judge, self._keys, self._meter = judge, keys, meter
+        self.envelopes = EnvelopeWriter(contract, model.name, omit_payload=options.dlq_payload == "omit")
+
+    def _announce_shadow(self) -> None:
+        if self._shadow:
+            for observer in self._observers:
+                observer.shadow_live(self._shadow.contract)
+
+    def _admit_and_claim(self, judgement: Judgement) -> Outcome:
+        breaker, window = self._breaker, self.window if self._keys else None
+        if window is not None:
+            # Asked first too, since one batch's claims can be dropped only with all others of the cycle.
+            if breaker:
+                breaker.check(judgement.rows.count, len(judgement.blocked()))
+            claim_keys(self._keys, judgement, window)
+        outcome = judgement.outcome()
+        if breaker:
+            blocked = sum(map(attrgetter("blocked"), outcome.verdicts))
+            try:
+                breaker.admit(
+                    outcome.count - outcome.tombstones, blocked, window is None or not self._pending
+                )
+            except UnavailableError:
+                if window is not None:
+                    window.abort()
+                raise
+        return outcome
+
+    def _count(self, batch: Batch | Lines, outcome: Outcome, seconds: float) -> None:
+        if not self._pending or self._pending[-1].contract is not self.contract:
+            self._pending.append(
+                Tally(self.contract, self.model.name, measured=Measured() if self._meter else None)
+            )
+        tally = self._pending[-1]
+        tally.add(outcome, seconds)
+        tally.origins.append(batch.origins)
+        if self._meter and tally.measured:
+            tally.measured.add(self._meter.measure(outcome, batch.origins.now_ms))
+        if self._shadow:
+            self._shadow.compare(batch, outcome, tally)

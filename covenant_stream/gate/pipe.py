@@ -1,0 +1,155 @@
+"""The gate as a Unix filter: lines in, clean lines out, dead letters aside."""
+
+import logging
+import os
+import select
+import stat
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from covenant_stream.clock import now_ms
+from covenant_stream.dead_letters.file_writer import DeadLetterFile, write_all
+from covenant_stream.engine.batch import Oversized
+from covenant_stream.engine.lines import READ_BYTES, Lines, LineSplitter
+from covenant_stream.engine.verdict import Outcome
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.gate.gate import Gate
+from covenant_stream.gate.signals import Signals
+from covenant_stream.observe.health import Probe
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+_IDLE_SECONDS = 0.1
+_DRAIN_SECONDS = 1.0
+
+
+class Pipe:
+    def __init__(
+        self,
+        gate: Gate,
+        dead_letters: DeadLetterFile | None,
+        signals: Signals,
+        probe: Probe,
+        reply_per_line: bool,
+    ) -> None:
+        """Without a file, dead letters go to stderr. `reply_per_line` answers each line with one line."""
+        self._gate = gate
+        self._dead_letters = dead_letters
+        self._file_is_logged = dead_letters is not None and dead_letters.is_also(STDERR)
+        self._signals = signals
+        self._probe = probe
+        self._reply_per_line = reply_per_line
+        self._splitter = LineSplitter()
+        self._rows = 0
+        self._hangups = 0
+
+    def run(self) -> None:
+        """Until the input ends or a signal asks for a drain. Nothing that was read is held back."""
+        self._probe.waiting_for = None
+        while not self._signals.stopping and self._step(READ_BYTES, _IDLE_SECONDS) is not False:
+            pass
+        if self._signals.stopping:
+            self._drain()
+        for run in self._splitter.finish():
+            self._handle(run)
+
+    def _step(self, size: int, patience: float) -> bool | None:
+        """True if there was input, None if it is idle, False at its end."""
+        readable = select.select([STDIN], [], [], patience)[0]
+        self._keep_up()
+        if not readable:
+            return None
+        try:
+            data = os.read(STDIN, size)
+        except BlockingIOError:
+            return None
+        for run in self._splitter.feed(data):
+            self._handle(run)
+        return bool(data)
+
+    def _drain(self) -> None:
+        """Take what a producer has already written, and stop at the end of a line."""
+        if not stat.S_ISREG(os.fstat(STDIN).st_mode):
+            deadline = time.monotonic() + _DRAIN_SECONDS
+            while time.monotonic() < deadline and self._step(READ_BYTES, _IDLE_SECONDS):
+                pass
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while (
+            self._splitter.mid_line
+            and time.monotonic() < deadline
+            and self._step(1, _IDLE_SECONDS) is not False
+        ):
+            pass
+
+    def _keep_up(self) -> None:
+        self._probe.beat()
+        hangups, self._hangups = self._hangups, self._signals.hangups
+        self._gate.refresh(force=hangups != self._hangups)
+
+    def _handle(self, run: bytes | Oversized) -> None:
+        if not self._reply_per_line or isinstance(run, Oversized):
+            self._deliver(run)
+            return
+        for line in run.split(b"\n")[:-1]:
+            if not self._deliver(line + b"\n").count:
+                _write_out(b"\n")
+
+    def _deliver(self, run: bytes | Oversized) -> Outcome:
+        gate, first_row = self._gate, self._rows
+        lines, outcome = self._patiently(lambda: self._judge(run))
+        judged_ms, render = now_ms(), gate.envelopes.render
+        if self._dead_letters:
+            self._dead_letters.write(
+                [
+                    render(verdict, first_row + verdict.index, judged_ms, logged=self._file_is_logged)
+                    for verdict in outcome.verdicts
+                ]
+            )
+        if self._reply_per_line:
+            # A warned record's one reply is the record.
+            logged = [verdict for verdict in outcome.verdicts if verdict.blocked]
+        else:
+            logged = [] if self._dead_letters else outcome.verdicts
+        envelopes = [render(each, first_row + each.index, judged_ms, logged=True) for each in logged]
+        write_all(STDERR, b"\n".join([*envelopes, b""]))
+        _write_out(lines.passing(outcome))
+        self._patiently(gate.commit)
+        self._rows += outcome.count
+        return outcome
+
+    def _judge(self, run: bytes | Oversized) -> tuple[Lines, Outcome]:
+        lines = Lines(run, self._rows, now_ms())
+        return lines, self._gate.judge(lines)
+
+    def _patiently(self, attempt: Callable[[], Result]) -> Result:
+        """Wait out an outage, or a hold on the gate, without reading on."""
+        while True:
+            try:
+                result = attempt()
+            except UnavailableError as outage:
+                if self._signals.stopping:
+                    raise CovenantError(
+                        f"stopped at row {self._rows} with input left unjudged: {outage}"
+                    ) from outage
+                if self._probe.waiting_for is None:
+                    log.warning("paused: %s", outage)
+                self._probe.waiting_for = str(outage)
+                time.sleep(_IDLE_SECONDS)
+                self._keep_up()
+            else:
+                if self._probe.waiting_for is not None:
+                    log.info("resumed")
+                    self._probe.waiting_for = None
+                return result
+
+
+def _write_out(data: bytes) -> None:
+    try:
+        write_all(STDOUT, data)
+    except BrokenPipeError as error:
+        raise CovenantError("standard output was closed before all records were written") from error
+    except OSError as error:
+        raise CovenantError(f"cannot write to standard output: {error.strerror}") from error

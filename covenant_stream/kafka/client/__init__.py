@@ -1,0 +1,1 @@
+"""Talks to a cluster: questions about topics, and reading them."""

@@ -1,0 +1,61 @@
+"""Notices a client that knows of no broker that exists, and so will never connect again.
+
+librdkafka forgets the bootstrap list once it has learned the brokers' own addresses. Those can all change
+at once. Or the cluster can report no brokers, such as while its last one stops, and the client then forgets
+them all and says nothing: https://github.com/confluentinc/librdkafka/issues/5301
+"""
+
+from concurrent.futures import Future
+from typing import Any
+
+import orjson
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from covenant_stream.background import in_background
+from covenant_stream.config.connection import Connection
+from covenant_stream.kafka.client.clients import open_client
+
+STUCK_SECONDS = 15.0
+"""A producer that has waited this long is taken to be stranded, and is replaced."""
+
+_ASKING_SECONDS = 2.5
+
+
+class BrokerLossWatch:
+    """For one consumer, which must be polled often: its reports queue up until it is.
+
+    An outage alone does not count, since a new consumer has to join its group and restore its claims again.
+    """
+
+    def __init__(self, connection: Connection, topic: str) -> None:
+        self._connection, self._topic = connection, topic
+        self._advertised: Future[set[str]] | None = None
+        self.stranded: str | None = None
+        """Why the consumer must be replaced, if so."""
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {"statistics.interval.ms": 3000, "stats_cb": self._note}
+
+    def _note(self, statistics: str) -> None:
+        brokers = orjson.loads(statistics)["brokers"].values()
+        known = [each for each in brokers if each["source"] in ("learned", "configured")]
+        learned = {each["nodename"] for each in known if each["source"] == "learned"}
+        self.stranded = None if known else "the cluster reported no brokers"
+        if not learned or any(each["state"] == "UP" for each in brokers):
+            self._advertised = None
+        elif self._advertised is None or self._advertised.done():
+            advertised = self._advertised.result() if self._advertised else set()
+            if advertised and advertised.isdisjoint(learned):
+                self.stranded = "the brokers have new addresses"
+            else:
+                self._advertised = in_background(self._ask_for_addresses)
+
+    def _ask_for_addresses(self) -> set[str]:
+        """With a new client, which starts from the bootstrap list."""
+        try:
+            metadata = open_client(self._connection, AdminClient).list_topics(self._topic, _ASKING_SECONDS)
+        except KafkaException:
+            return set()
+        return {f"{broker.host}:{broker.port}" for broker in metadata.brokers.values()}

@@ -1,0 +1,319 @@
+"""Questions to a cluster about its topics, with errors that say what to do."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    NewPartitions,
+    NewTopic,
+    PartitionMetadata,
+    ResourceType,
+)
+
+from covenant_stream.background import in_background
+from covenant_stream.config.connection import Connection
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
+
+log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+READER_GROUP = "covenant-reader"
+"""The client insists on a group, but a reader neither joins it nor commits to it."""
+
+_ADMIN_SECONDS = 4.0
+_OUR_NEWS_SECONDS = 30.0
+_OTHERS_NEWS_SECONDS = 1.0
+"""Brokers hear of a new topic or partition one by one. How long a denial is doubted, if we have just
+made sure of the topic, and if someone else might have just made it."""
+_ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
+_PASSING = (
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.THROTTLING_QUOTA_EXCEEDED,
+)
+_SET_ON_TOPIC = (ConfigSource.DYNAMIC_TOPIC_CONFIG, ConfigSource.DYNAMIC_TOPIC_CONFIG.value)
+"""The client declares the first and gives the second."""
+_ADVICE = {
+    KafkaError._AUTHENTICATION: "authentication failed. Check sasl.mechanism and the credentials",
+    KafkaError._SSL: "the TLS handshake failed. Check security.protocol and the ssl.* properties",
+}
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A topic and what it accepts. A limit is None if there is none, or the broker would not tell."""
+
+    name: str
+    partitions: int
+    max_bytes: int | None = None
+    compacted: bool = False
+    retention_ms: int | None = None
+    max_age_ms: int | None = None
+    max_lead_ms: int | None = None
+    """How far a record's timestamp may lie behind, and ahead of, the broker's clock."""
+    replicas: int = 1
+    min_isr: int | None = None
+    overrides: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The settings that it does not leave to the cluster's defaults."""
+
+    @classmethod
+    def of(
+        cls, name: str, partitions: Collection[PartitionMetadata], entries: Collection[ConfigEntry]
+    ) -> "Topic":
+        settings = {entry.name: entry.value for entry in entries if entry.value is not None}
+        own = {entry.name for entry in entries if entry.source in _SET_ON_TOPIC}
+
+        def limit(*keys: str) -> int | None:
+            values = (int(settings.get(key) or -1) for key in keys)
+            return next((value for value in values if 0 <= value < 2**62), None)
+
+        def time_limit(side: str) -> int | None:
+            if settings.get("message.timestamp.type") == "LogAppendTime":
+                return None
+            # Before Kafka 3.6, one setting was the limit on both sides.
+            return limit(f"message.timestamp.{side}.max.ms", "message.timestamp.difference.max.ms")
+
+        # A partition that is being moved lists its old replicas and its new ones.
+        replicas = min(len(each.replicas) for each in partitions) or 1
+        min_isr = limit("min.insync.replicas")
+        return cls(
+            name,
+            len(partitions),
+            max_bytes=limit("max.message.bytes"),
+            compacted="compact" in settings.get("cleanup.policy", ""),
+            retention_ms=limit("retention.ms"),
+            max_age_ms=time_limit("before"),
+            max_lead_ms=time_limit("after"),
+            replicas=replicas,
+            min_isr=min_isr and min(min_isr, replicas),
+            overrides={key: value for key, value in settings.items() if key in own},
+        )
+
+
+class Cluster:
+    """A call that gets no answer within `patience` seconds raises `UnavailableError`."""
+
+    def __init__(self, connection: Connection, patience: float = 12.0) -> None:
+        self.connection = connection
+        self.patience = patience
+        self._troubles: dict[int, str] = {}
+        self._embedded = False
+        self._expected: dict[str, tuple[int, float]] = {}
+        self._connect()
+
+    def _connect(self) -> None:
+        self._admin = open_client(self.connection, AdminClient, fixed={"error_cb": self._note})
+        # Only a read_uncommitted client sees past an open transaction to the true end of a log.
+        self._offsets = open_client(
+            self.connection,
+            Consumer,
+            fixed={
+                "group.id": READER_GROUP,
+                "enable.auto.commit": False,
+                "isolation.level": "read_uncommitted",
+            },
+        )
+        self._maybe_stranded = False
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._offsets.close()
+
+    def partitions(self, name: str) -> int:
+        """How many the topic has; 0 if it does not exist."""
+        return len(self._partitions(name))
+
+    def topic(self, name: str, advice: str = "Check the name") -> Topic:
+        """A topic that must exist."""
+        deadline = time.monotonic() + _OTHERS_NEWS_SECONDS
+        while not (partitions := self._partitions(name)):
+            if time.monotonic() > deadline:
+                raise CovenantError(f"topic {name} does not exist on {self.connection.brokers}. {advice}")
+            time.sleep(0.1)
+        return Topic.of(name, partitions, self._ask(lambda: self._settings(name), name))
+
+    def topic_names(self) -> list[str]:
+        return list(self._ask(lambda: self._admin.list_topics(timeout=self.patience / 2), "*").topics)
+
+    def topic_id(self, name: str) -> str:
+        """What tells a topic from an earlier one of the same name."""
+
+        def describe() -> str:
+            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=_ADMIN_SECONDS)
+            return str(asked[name].result().topic_id)
+
+        return name if self._embedded else self._ask(describe, name)
+
+    def bounds(self, name: str, partition: int) -> tuple[int, int]:
+        """The first offset, and the one after the last, open transactions included."""
+
+        def query() -> tuple[int, int]:
+            self._offsets.poll(0)
+            seconds = min(self.patience, _ADMIN_SECONDS)
+            try:
+                return self._offsets.get_watermark_offsets(TopicPartition(name, partition), seconds)
+            except KafkaException as failure:
+                if error_of(failure).code() in _ABSENT:
+                    # The client answers from its cache, which may be older than the partition.
+                    self._offsets.list_topics(name, seconds)
+                raise
+
+        return self._ask(query, name)
+
+    def ensure_topic(
+        self, name: str, partitions: int, settings: Mapping[str, str] | None = None, like: Topic | None = None
+    ) -> None:
+        """Create a topic unless it exists, with the replication and minimum ISR of `like`.
+
+        If that is not permitted, the error gives the command.
+        """
+        missing = not self.partitions(name)
+        if missing and self._embedded:
+            creator = open_client(self.connection, AdminClient, fixed={"allow.auto.create.topics": True})
+            self._ask(lambda: creator.list_topics(name, _ADMIN_SECONDS), name)
+        elif missing:
+            self._create(name, partitions, dict(settings or {}), like)
+        self._expect(name, 1)
+        if missing:
+            log.info("created topic %s", name)
+
+    def grow_topic(self, name: str, partitions: int) -> None:
+        asked = self._admin.create_partitions(
+            [NewPartitions(name, partitions)], request_timeout=_ADMIN_SECONDS
+        )
+        self._change(asked[name], "alter", name, f"--partitions {partitions}")
+        self._expect(name, partitions)
+
+    def set_retention(self, name: str, retention_ms: int) -> bool:
+        """Whether the broker allowed it."""
+        entry = ConfigEntry("retention.ms", str(retention_ms), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
+        asked = self._admin.incremental_alter_configs([resource], request_timeout=_ADMIN_SECONDS)
+        return asked[resource].exception() is None
+
+    def _partitions(self, name: str) -> list[PartitionMetadata]:
+        def describe() -> list[PartitionMetadata]:
+            metadata = self._admin.list_topics(name, min(self.patience, 2.0))
+            # librdkafka's embedded broker leaves admin requests unanswered.
+            self._embedded = (metadata.cluster_id or "").startswith("mockCluster")
+            topic = metadata.topics[name]
+            if topic.error is not None and topic.error.code() not in _ABSENT:
+                raise KafkaException(topic.error)
+            count, until = self._expected.get(name, (0, 0.0))
+            if len(topic.partitions) < count and time.monotonic() < until:
+                raise KafkaException(KafkaError(KafkaError._UNKNOWN_PARTITION))
+            return list(topic.partitions.values())
+
+        return self._ask(describe, name)
+
+    def _expect(self, name: str, partitions: int) -> None:
+        """Wait until a broker knows of that many, and for a while ask again if another does not."""
+        self._expected[name] = (partitions, time.monotonic() + _OUR_NEWS_SECONDS)
+        self._partitions(name)
+
+    def _settings(self, name: str) -> list[ConfigEntry]:
+        """Empty if the broker will not tell: it still has the last word on every record."""
+        if self._embedded:
+            return []
+        resource = ConfigResource(ResourceType.TOPIC, name)
+        answer = self._admin.describe_configs([resource], request_timeout=_ADMIN_SECONDS)[resource]
+        try:
+            return list(answer.result().values())
+        except KafkaException as failure:
+            if error_of(failure).code() in (*_ABSENT, *_PASSING):
+                raise
+            return []
+
+    def _create(self, name: str, partitions: int, settings: dict[str, str], like: Topic | None) -> None:
+        options = f"--partitions {partitions}"
+        if like is not None:
+            options += f" --replication-factor {like.replicas}"
+            # A default is left unsaid, as some managed clusters let nobody set it.
+            if "min.insync.replicas" in like.overrides:
+                settings["min.insync.replicas"] = str(like.min_isr)
+        options += "".join(f" --config {key}={value}" for key, value in settings.items())
+        wanted = NewTopic(name, partitions, like.replicas if like else -1, config=settings)
+        asked = self._admin.create_topics([wanted], request_timeout=2 * _ADMIN_SECONDS)
+        self._change(asked[name], "create", name, options)
+        if like is not None and like.min_isr is None:
+            log.warning(
+                "topic %s could not take the settings of %s, such as min.insync.replicas, "
+                "as reading them needs DescribeConfigs: compare the two",
+                *(name, like.name),
+            )
+
+    def _change(self, answer: Future[Any], verb: str, name: str, options: str) -> None:
+        try:
+            answer.result()
+        except KafkaException as failure:
+            error = error_of(failure)
+            # Another worker may have got there first.
+            if error.code() not in (KafkaError.TOPIC_ALREADY_EXISTS, KafkaError.INVALID_PARTITIONS):
+                kind = UnavailableError if error.code() < 0 or error.code() in _PASSING else CovenantError
+                raise kind(
+                    f"cannot {verb} topic {name} ({error.str()}). Have an administrator run: kafka-topics.sh "
+                    f"--bootstrap-server {self.connection.brokers} --{verb} --topic {name} {options}"
+                ) from failure
+
+    def _ask(self, question: Callable[[], Answer], topic: str) -> Answer:
+        if self._maybe_stranded:
+            old = self._offsets
+            self._connect()
+            in_background(old.close)
+        deadline = time.monotonic() + self.patience
+        self._admin.poll(0)
+        while True:
+            try:
+                answer = question()
+            except KafkaException as failure:
+                error = error_of(failure)
+            else:
+                self._troubles.clear()
+                return answer
+            if is_denial(error):
+                raise CovenantError(f"not authorized to describe topic {topic}: grant Describe on it")
+            if error.code() == KafkaError.TOPIC_EXCEPTION:
+                raise CovenantError(f'"{topic}" is not a valid topic name')
+            self._admin.poll(0.05)
+            if time.monotonic() > deadline or self._troubles.keys() & _ADVICE.keys():
+                # These clients are polled too seldom for a `BrokerLossWatch`, and new ones cost little.
+                self._maybe_stranded = True
+                if error.code() in _ABSENT:
+                    raise UnavailableError(
+                        f"a broker does not know topic {topic}, or not all of its partitions: "
+                        "the broker is behind, or the topic has been deleted"
+                    )
+                raise UnavailableError(self._explain(error))
+
+    def _explain(self, error: KafkaError) -> str:
+        troubles, self._troubles = self._troubles, {}
+        code = next((code for code in _ADVICE if code in troubles), next(iter(troubles), None))
+        advice = _ADVICE.get(code or 0, "no answer. Check --brokers, the network and security.protocol")
+        detail = self.connection.scrub(error.str() if code is None else troubles[code])
+        return f"cannot reach Kafka at {self.connection.brokers}: {advice} ({detail})"
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            # In TLS 1.3 a refused client certificate arrives after the handshake, as a transport error.
+            code = KafkaError._SSL if "SSL alert" in error.str() else error.code()
+            self._troubles[code] = error.str()

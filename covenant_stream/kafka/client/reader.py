@@ -1,0 +1,144 @@
+"""Reads a fixed stretch of a topic, committed records only. It joins no group and commits nothing."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from covenant_stream.background import in_background
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka.client.broker_loss import BrokerLossWatch
+from covenant_stream.kafka.client.clients import open_client
+from covenant_stream.kafka.client.cluster import READER_GROUP, Cluster
+from covenant_stream.kafka.client.records import Records
+
+READING: Mapping[str, Any] = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "isolation.level": "read_committed",
+    # With "error", a partition that met one could never be sought again.
+    "auto.offset.reset": "earliest",
+}
+FETCHING: Mapping[str, Any] = {
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+    "queued.min.messages": 30_000,
+    "queued.max.messages.kbytes": 16_384,
+}
+
+Ranges = Mapping[int, range]
+"""Offsets by partition."""
+
+
+def whole_topic(cluster: Cluster, topic: str) -> dict[int, range]:
+    """All that the topic holds now."""
+    return {
+        number: range(*cluster.bounds(topic, number)) for number in range(cluster.topic(topic).partitions)
+    }
+
+
+def most_recent(ranges: Ranges, count: int) -> dict[int, range]:
+    """The last `count` offsets, shared evenly. Markers and compaction can leave fewer records than that."""
+    recent = {}
+    for done, (partition, offsets) in enumerate(sorted(ranges.items(), key=lambda item: len(item[1]))):
+        share = min(len(offsets), count // (len(ranges) - done))
+        recent[partition] = range(offsets.stop - share, offsets.stop)
+        count -= share
+    return recent
+
+
+def split_events(messages: list[Message]) -> tuple[list[Message], list[tuple[Message, KafkaError]]]:
+    """The records, and the errors and ends of partitions that came among them."""
+    if not any(map(Message.error, messages)):
+        return messages, []
+    events = [(message, error) for message in messages if (error := message.error()) is not None]
+    return [message for message in messages if message.error() is None], events
+
+
+class TopicReader:
+    """Iterate over it for batches, or call `read` until `done` from a loop that has more to do."""
+
+    def __init__(self, cluster: Cluster, topic: str, ranges: Ranges, patience: float = 90.0) -> None:
+        """Iterating gives up after `patience` seconds without progress."""
+        self._topic = topic
+        self._patience = patience
+        self._stops = {partition: offsets.stop for partition, offsets in ranges.items() if offsets}
+        self._next = {partition: offsets.start for partition, offsets in ranges.items()}
+        self._connection = cluster.connection
+        self._connect()
+
+    def _connect(self) -> None:
+        self._watch = BrokerLossWatch(self._connection, self._topic)
+        fixed = {**READING, **self._watch.properties, "group.id": READER_GROUP}
+        self._consumer = open_client(self._connection, Consumer, FETCHING, fixed)
+        self._consumer.assign([TopicPartition(self._topic, each, self._next[each]) for each in self._stops])
+
+    def __enter__(self) -> "TopicReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Records]:
+        deadline = time.monotonic() + self._patience
+        while not self.done:
+            if records := self.read():
+                yield records
+                deadline = time.monotonic() + self._patience
+            elif time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"topic {self._topic} gave no records for {self._patience:.0f} s: "
+                    "a broker is down, or a producer has left a transaction open"
+                )
+
+    @property
+    def done(self) -> bool:
+        return not self._stops
+
+    def read(self, count: int = 2000, seconds: float = 0.05) -> Records:
+        """The next records, perhaps none. They are in order within each partition."""
+        if self._watch.stranded:
+            in_background(self._consumer.close)
+            self._connect()
+        messages, events = split_events(self._consumer.consume(count, seconds))
+        records = Records.of(messages)
+        self._next.update(records.ends)
+        reached = dict(records.ends)
+        for message, error in events:
+            if error.code() == KafkaError._PARTITION_EOF:
+                # The last offset may be a transaction's marker, which never arrives as a record.
+                partition = message.partition() or 0
+                reached[partition] = max(reached.get(partition, 0), message.offset() or 0)
+            else:
+                check_read_error(error, self._topic)
+        stops = self._stops
+        if any(end > stops.get(partition, 0) for partition, end in records.ends.items()):
+            places = zip(records.partitions, records.offsets, strict=True)
+            records = records.where([offset < stops.get(partition, 0) for partition, offset in places])
+        finished = [partition for partition, stop in stops.items() if reached.get(partition, 0) >= stop]
+        for partition in finished:
+            del stops[partition]
+        if finished:
+            self._consumer.pause([TopicPartition(self._topic, partition) for partition in finished])
+        return records
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def read_topic(cluster: Cluster, topic: str, ranges: Ranges | None = None) -> Iterator[Records]:
+    """In batches. Without `ranges`, all that it holds when the first batch is asked for."""
+    with TopicReader(cluster, topic, whole_topic(cluster, topic) if ranges is None else ranges) as reader:
+        yield from reader
+
+
+def check_read_error(error: KafkaError, topic: str) -> None:
+    """Raises for what the client will not get over by itself."""
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        raise CovenantError(f"not authorized to read topic {topic}: grant Read on it")
+    unreadable = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError._FATAL)
+    if error.fatal() or error.code() in unreadable:
+        raise CovenantError(f"cannot read topic {topic}: {error.str()}")

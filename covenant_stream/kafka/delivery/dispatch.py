@@ -1,0 +1,255 @@
+"""Sends each judged record where it belongs, in a form that its topic will take."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Protocol
+
+from covenant_stream.dead_letters.envelope import EnvelopeWriter, SourcePosition
+from covenant_stream.engine.batch import Headers
+from covenant_stream.engine.verdict import Verdict
+from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.kafka.client.cluster import Topic
+from covenant_stream.kafka.client.records import Outgoing, PartitionOffset, Records
+from covenant_stream.kafka.delivery.ports import Refused
+from covenant_stream.kafka.delivery.writers import SIZE_ADVICE, Writer
+
+log = logging.getLogger(__name__)
+
+HEADER_PREFIX = "covenant."
+
+_USUAL_MAX_BYTES = 1_000_000
+_SMALLEST_DEAD_LETTER = 512
+_RECORD_OVERHEAD = 128
+_HEADER_OVERHEAD = 10
+_CLOCK_SLACK_MS = 60_000
+_LIMITS_TRUSTED_MS = 5_000
+
+
+class LineFile(Protocol):
+    def write(self, lines: list[bytes]) -> None: ...
+
+    def sync(self) -> None: ...
+
+
+class Dispatcher:
+    """Turns judged records into rows for the validated topic and the dead letters.
+
+    It owns what is known of the topics' limits, and which records a topic has refused. Call
+    `refresh_limits` first. Then for each batch ask for `refusals` before judging, and call `forward` and
+    `dead_letters` after. The letters go out with `send_dead_letters`, once the forwarded rows are safe.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        describe: Callable[[str], Topic],
+        raw: str,
+        valid: str,
+        dead: str | LineFile,
+        compressing: bool = False,
+    ) -> None:
+        """`dead` is a topic or a file. While `compressing`, a record's size says little of its fate."""
+        self._writer = writer
+        self._describe = describe
+        self._raw, self._valid, self._dead = raw, valid, dead
+        self._compressing = compressing
+        self._topics: dict[str, Topic] = {}
+        self._refreshed_ms = 0
+        self._warned_of_retention = False
+        self._refused: dict[PartitionOffset, str] = {}
+        self._dead_letter_room: dict[PartitionOffset, int] = {}
+
+    @property
+    def raw_partitions(self) -> int:
+        return self._topics[self._raw].partitions
+
+    def refresh_limits(self, now_ms: int) -> None:
+        """Learn the topics' partitions and limits afresh."""
+        outputs = [self._valid, self._dead] if isinstance(self._dead, str) else [self._valid]
+        known = self._topics
+        try:
+            self._topics = {name: self._describe(name) for name in [self._raw, *outputs]}
+        except CovenantError as error:
+            if not known:
+                raise
+            # A topic that goes while the route runs may come back, and the other routes need not stop.
+            raise UnavailableError(str(error)) from error
+        self._refreshed_ms = now_ms
+        for name in outputs:
+            self._writer.fit_batches(self._topics[name].max_bytes)
+            if self._topics[name].partitions != self.raw_partitions:
+                self._writer.spread_by_key(name, self._topics[name].partitions)
+        if any(self._topics[name].partitions != topic.partitions for name, topic in known.items()):
+            # The producer would refuse the new partitions until its own next look at the cluster.
+            self._writer.renew()
+
+    def refusals(self, records: Records, now_ms: int) -> dict[int, str]:
+        """The records that cannot go to the validated topic, with the reasons."""
+        refused = self._beyond_limits(records, now_ms)
+        if refused and now_ms - self._refreshed_ms > _LIMITS_TRUSTED_MS:
+            self.refresh_limits(now_ms)
+            refused = self._beyond_limits(records, now_ms)
+        if self._refused or records.unreadable_headers:
+            for index in range(len(records)):
+                place = records.place(index)
+                if place in records.unreadable_headers:
+                    refused[index] = "a header's name is not UTF-8, so the record cannot be forwarded intact"
+                elif place in self._refused:
+                    refused[index] = self._refused[place]
+        return refused
+
+    def blame(self, refusal: Refused, place: PartitionOffset) -> None:
+        """This record was refused when it was sent alone."""
+        if refusal.topic == self._valid:
+            self._refused[place] = str(refusal)
+            return
+        room = self._dead_letter_room[place] = self._room_for(place) // 2
+        if refusal.topic != self._dead or room < _SMALLEST_DEAD_LETTER // 2:
+            raise CovenantError(f"{refusal}. Check its max.message.bytes and cleanup.policy")
+
+    def forget_blame(self) -> None:
+        self._refused.clear()
+        self._dead_letter_room.clear()
+
+    def forward(self, records: Records, verdicts: Sequence[Verdict]) -> None:
+        self._writer.write(self._valid, self._forwarded(records, verdicts))
+
+    def warn_if_past_retention(self, records: Records, verdicts: Sequence[Verdict], now_ms: int) -> None:
+        """Once only. A forwarded record keeps its timestamp, and retention counts from that."""
+        topic = self._topics[self._valid]
+        if self._warned_of_retention or topic.retention_ms is None:
+            return
+        earliest = now_ms - topic.retention_ms
+        if min(records.timestamps) >= earliest or not _expires_by_our_timestamps(topic):
+            return
+        blocked = {verdict.index for verdict in verdicts if verdict.blocked}
+        for index, stamp in enumerate(records.timestamps):
+            if 0 <= stamp < earliest and index not in blocked:
+                self._warned_of_retention = True
+                log.warning(
+                    "%s: the record at partition %d, offset %d is already older than the retention of %s "
+                    "(%d ms), so Kafka may delete it before it is read. Raise that topic's retention.ms, "
+                    "or set its message.timestamp.type to LogAppendTime",
+                    *(self._raw, *records.place(index), topic.name, topic.retention_ms),
+                )
+                return
+
+    def dead_letters(
+        self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
+    ) -> list[Outgoing]:
+        if not verdicts:
+            return []
+        if not isinstance(self._dead, str):
+            return [(self._line(records, each, envelopes, now_ms), None, 0, 0, None) for each in verdicts]
+        partitions = self._partitions(self._dead, records)
+        return [self._dead_letter(records, each, partitions, envelopes, now_ms) for each in verdicts]
+
+    def send_dead_letters(self, letters: Sequence[Outgoing]) -> None:
+        if isinstance(self._dead, str):
+            self._writer.write(self._dead, letters)
+        elif letters:
+            self._dead.write([envelope for envelope, *_ in letters if envelope])
+            self._dead.sync()
+
+    def _beyond_limits(self, records: Records, now_ms: int) -> dict[int, str]:
+        """Only clear cases: each saves a failed cycle, and the broker decides the close ones."""
+        topic = self._topics[self._valid]
+        found: dict[int, str] = {}
+
+        def refuse(breaches: Iterable[bool], reason: str) -> None:
+            message = f"topic {topic.name} does not take {reason}"
+            found.update((index, message) for index, breach in enumerate(breaches) if breach)
+
+        most = topic.max_bytes
+        if most is not None and records.size > most and not self._compressing:
+            reason = f"a size over {most} bytes. {SIZE_ADVICE}"
+            refuse((len(value or b"") > most for value in records.values), reason)
+        if topic.compacted and None in records.keys:
+            refuse((key is None for key in records.keys), "a record without a key, as it is compacted")
+        stamps = records.timestamps
+        if topic.max_lead_ms is not None:
+            latest = now_ms + topic.max_lead_ms + _CLOCK_SLACK_MS
+            if max(stamps) > latest:
+                refuse((stamp > latest for stamp in stamps), f"a timestamp over {topic.max_lead_ms} ms ahead")
+        if topic.max_age_ms is not None:
+            earliest = now_ms - topic.max_age_ms - _CLOCK_SLACK_MS
+            if min(stamps) < earliest:
+                refuse(
+                    (0 <= stamp < earliest for stamp in stamps), f"a timestamp over {topic.max_age_ms} ms old"
+                )
+        return found
+
+    def _partitions(self, topic: str, records: Records) -> list[int]:
+        count = self._topics[topic].partitions
+        if count == self.raw_partitions:
+            return records.partitions
+        # Records without a key stay together, and so stay in order.
+        places = zip(records.partitions, records.keys, strict=True)
+        return [partition % count if key is None else -1 for partition, key in places]
+
+    def _forwarded(self, records: Records, verdicts: Sequence[Verdict]) -> Iterable[Outgoing]:
+        timestamps = records.timestamps
+        if not all(timestamps):
+            # The client reads 0 as "now"; 1 ms is the nearest that it can write.
+            timestamps = [timestamp or 1 for timestamp in timestamps]
+        partitions = self._partitions(self._valid, records)
+        rows = zip(records.values, records.keys, partitions, timestamps, records.headers, strict=True)
+        if not verdicts:
+            return rows
+        goes_on = [True] * len(records)
+        for verdict in verdicts:
+            goes_on[verdict.index] = not verdict.blocked
+        return compress(rows, goes_on)
+
+    def _source(self, records: Records, index: int) -> SourcePosition:
+        timestamp = records.timestamps[index]
+        return SourcePosition(self._raw, *records.place(index), timestamp if timestamp >= 0 else None)
+
+    def _line(self, records: Records, verdict: Verdict, envelopes: EnvelopeWriter, now_ms: int) -> bytes:
+        source = self._source(records, verdict.index)
+        return envelopes.render(verdict, source.offset, now_ms, source)
+
+    def _room_for(self, place: PartitionOffset) -> int:
+        topic = self._topics.get(self._dead) if isinstance(self._dead, str) else None
+        return self._dead_letter_room.get(place) or (topic and topic.max_bytes) or _USUAL_MAX_BYTES
+
+    def _dead_letter(
+        self,
+        records: Records,
+        verdict: Verdict,
+        partitions: list[int],
+        envelopes: EnvelopeWriter,
+        now_ms: int,
+    ) -> Outgoing:
+        """Shrinks the envelope first, then gives up the larger of the key and the headers, then both."""
+        index = verdict.index
+        place, source, key = records.place(index), self._source(records, index), records.keys[index]
+        ours = [
+            (f"{HEADER_PREFIX}source.topic", source.topic.encode()),
+            (f"{HEADER_PREFIX}source.partition", b"%d" % source.partition),
+            (f"{HEADER_PREFIX}source.offset", b"%d" % source.offset),
+        ]
+        theirs = [
+            header for header in records.headers[index] or () if not header[0].startswith(HEADER_PREFIX)
+        ]
+        dropped = ["headers"] if place in records.unreadable_headers else []
+        total = self._room_for(place) - _RECORD_OVERHEAD - _size_of(ours)
+        while True:
+            room = total - len(key or b"") - _size_of(theirs)
+            envelope = envelopes.render(verdict, source.offset, now_ms, source, max(room, 0), dropped)
+            if len(envelope) <= room or not (key or theirs):
+                return envelope, key, partitions[index], 0, [*theirs, *ours]
+            if _size_of(theirs) >= len(key or b""):
+                theirs, dropped = [], [*dropped, "headers"]
+            else:
+                key, dropped = None, [*dropped, "key"]
+
+
+def _expires_by_our_timestamps(topic: Topic) -> bool:
+    deletes = not topic.compacted or "delete" in topic.overrides.get("cleanup.policy", "")
+    return deletes and topic.overrides.get("message.timestamp.type") != "LogAppendTime"
+
+
+def _size_of(headers: Headers) -> int:
+    return sum(len(name.encode()) + len(value or b"") + _HEADER_OVERHEAD for name, value in headers)

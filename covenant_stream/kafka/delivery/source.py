@@ -1,0 +1,309 @@
+"""The raw topic, read as one member of a consumer group."""
+
+import logging
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+from covenant_stream.background import in_background
+from covenant_stream.errors import CovenantError, Pending, UnavailableError
+from covenant_stream.kafka.client.broker_loss import BrokerLossWatch
+from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.reader import FETCHING, READING, check_read_error, split_events
+from covenant_stream.kafka.client.records import Records, first_offsets
+from covenant_stream.kafka.delivery.commit_note import CommitNote
+from covenant_stream.kafka.delivery.ports import Checkpoint, Checkpoints, Interrupted, Member
+from covenant_stream.kafka.delivery.topic_identity import TopicIdentity
+
+log = logging.getLogger(__name__)
+
+_BATCH_RECORDS = 2000
+_GATHER_SECONDS = 0.003
+_DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 1000}
+
+
+class GroupSource:
+    """Keeps its own positions, and seeks to them after each pause or rebalance."""
+
+    def __init__(
+        self, cluster: Cluster, raw: TopicIdentity, valid: str, group: str, on_expired: Callable[[int], None]
+    ) -> None:
+        """`on_expired` is told how many records retention deleted before they were read."""
+        self._cluster = cluster
+        self._raw, self._topic, self._valid = raw, raw.name, valid
+        self._group = group
+        self._on_expired = on_expired
+        self._next: dict[int, int] = {}
+        self._fetching: set[int] = set()
+        self._went_back: set[int] = set()
+        self._rebalanced = self._quiet = False
+        self._drained: set[int] = set()
+        self.troubled = False
+        """Whether the client has complained of its connections. Whoever finds the cluster well clears it."""
+        self._connect()
+
+    def _connect(self) -> None:
+        self._commit_error: KafkaError | None = None
+        self._watch = BrokerLossWatch(self._cluster.connection, self._topic)
+        fixed = {
+            **READING,
+            **self._watch.properties,
+            "group.id": self._group,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "error_cb": self._complain,
+            "on_commit": self._note_commit,
+        }
+        self._consumer = open_client(self._cluster.connection, Consumer, _DEFAULTS, fixed)
+
+    @property
+    def idle(self) -> set[int]:
+        """The client also reports an end at an open transaction, behind which records are waiting."""
+        return {number for number in self._drained if self._cached_bounds(number)[1] <= self._next[number]}
+
+    def join(self, member: Member) -> None:
+        self._member = member
+
+        def on_assign(partitions: list[TopicPartition]) -> None:
+            # With no offset the client would look one up, in a race with our seek.
+            held = [TopicPartition(self._topic, each.partition, OFFSET_BEGINNING) for each in partitions]
+            self._consumer.incremental_assign(held)
+            self._consumer.pause(held)
+            member.assigned(self._note_rebalance("assigned", partitions))
+
+        def if_current(listener: Callable[[list[TopicPartition]], None]) -> Callable[..., None]:
+            """A replaced consumer still calls back as it closes, on another thread."""
+            return lambda consumer, partitions: listener(partitions) if consumer is self._consumer else None
+
+        self._consumer.subscribe(
+            [self._topic],
+            on_assign=if_current(on_assign),
+            on_revoke=if_current(
+                lambda partitions: member.revoked(self._note_rebalance("gave up", partitions))
+            ),
+            on_lost=if_current(self._lose),
+        )
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def poll(self, seconds: float, flowing: bool) -> Records:
+        if self._watch.stranded:
+            log.warning("%s: %s; connecting afresh", self._topic, self._watch.stranded)
+            self.renew()
+        self._steer(flowing)
+        self._rebalanced = False
+        # `consume` waits to fill its batch, so a quiet topic is asked for one record, which ends the wait.
+        if self._quiet:
+            messages = self._consumer.consume(1, seconds)
+        else:
+            messages = self._consumer.consume(_BATCH_RECORDS, min(seconds, _GATHER_SECONDS))
+        self._quiet = not messages and seconds > 0
+        if messages or (self._next and not self.troubled):
+            self._raw.confirm_if_due(busy=bool(messages))
+        messages, events = split_events(messages)
+        if self._rebalanced:
+            # The batch may hold records from before the rebalance; they are fetched again.
+            self._pause()
+        records = self._unseen(Records.of(messages))
+        self._drained.difference_update(records.ends)
+        for message, error in events:
+            if error.code() == KafkaError._PARTITION_EOF:
+                self._reach_end(message.partition() or 0, message.offset() or 0, records)
+            else:
+                check_read_error(error, self._topic)
+                self._check_access(error)
+                self._complain(error)
+        if sum(end - self._next[partition] for partition, end in records.ends.items()) > len(records):
+            self._report_expired(records)
+        self._next.update(records.ends)
+        return records
+
+    def checkpoints(self, partitions: Collection[int]) -> dict[int, Checkpoint]:
+        try:
+            found = self._consumer.committed(self._named(partitions), 2.0)
+            for each in found:
+                if each.error is not None:
+                    raise KafkaException(each.error)
+        except KafkaException as failure:
+            self._check_access(error_of(failure))
+            raise UnavailableError("waiting for the group's committed offsets") from failure
+        self._raw.confirm()
+        if any(self._raw.differs_from(CommitNote.read(each.metadata).topic_id) for each in found):
+            raise CovenantError(
+                f"the offsets of group {self._group} are from another topic named {self._topic}. "
+                f"If it was deleted and made again, run: {self._reset_command(self._topic)}. If the topic "
+                "and its offsets were copied from another cluster, use --to-current for --to-earliest"
+            )
+        return {
+            each.partition: Checkpoint(
+                each.offset if each.offset >= 0 else self._cluster.bounds(self._topic, each.partition)[0],
+                each.metadata or "",
+            )
+            for each in found
+        }
+
+    def start(self, partition: int, offset: int) -> None:
+        self._next[partition] = offset
+
+    def stop(self, partitions: Collection[int]) -> None:
+        for partition in partitions:
+            self._next.pop(partition, None)
+        self._pause()
+
+    def commit(self, checkpoints: Checkpoints) -> None:
+        """Sends them and reads them back: a synchronous commit blocks for good if its broker stops."""
+        try:
+            self._consumer.commit(offsets=self._offsets(checkpoints), asynchronous=True)
+            stored = self._consumer.committed(self._named(checkpoints), 2.0)
+            if all(each.offset == checkpoints[each.partition].offset for each in stored):
+                return
+            error = self._commit_error
+        except KafkaException as failure:
+            error = error_of(failure)
+        if error is None:
+            raise UnavailableError("waiting for Kafka to commit offsets")
+        self._check_access(error)
+        raise UnavailableError(f"waiting for Kafka to commit offsets ({error.str()})")
+
+    def transactional_offsets(self, checkpoints: Checkpoints) -> tuple[Any, Any]:
+        membership = self._consumer.consumer_group_metadata()
+        # A client that was thrown out forgets its id, and a broker does not fence offsets that carry none.
+        if not self._consumer.memberid():
+            raise Interrupted("the worker is no longer in its group")
+        return self._offsets(checkpoints), membership
+
+    def end(self, partition: int) -> int:
+        """Where the partition ends: as last fetched, or else by asking."""
+        if partition in self._fetching:
+            return max(self._cached_bounds(partition)[1], self._next[partition])
+        return self._cluster.bounds(self._topic, partition)[1]
+
+    def _lose(self, partitions: list[TopicPartition]) -> None:
+        self._member.lost(self._note_rebalance("lost", partitions))
+
+    def renew(self) -> None:
+        """Replace the client. Its partitions are reported lost, and the new one joins the group."""
+        stranded = self._consumer
+        self._lose(stranded.assignment())
+        self._connect()
+        in_background(stranded.close)
+        self.join(self._member)
+
+    def _steer(self, flowing: bool) -> None:
+        if not flowing or self._went_back & self._fetching:
+            self._pause()
+        if flowing and len(self._fetching) < len(self._next):
+            with suppress(UnavailableError):
+                for partition in self._next.keys() - self._fetching:
+                    if partition in self._went_back:
+                        self._check_position(partition)
+                    self._resume(partition)
+
+    def _resume(self, partition: int) -> None:
+        position = TopicPartition(self._topic, partition, self._next[partition])
+        try:
+            self._consumer.seek(position)
+            self._consumer.resume([position])
+        except KafkaException as failure:
+            raise Pending(f"partition {partition} has not started: {error_of(failure).str()}") from failure
+        self._fetching.add(partition)
+
+    def _pause(self) -> None:
+        if self._fetching:
+            self._consumer.pause(self._named(self._fetching))
+            self._fetching.clear()
+            self._drained.clear()
+
+    def _unseen(self, records: Records) -> Records:
+        """Without what was fetched before a pause, and without partitions that the client has rewound."""
+        firsts = first_offsets(records.partitions, records.offsets)
+        for partition in firsts.keys() & self._fetching:
+            if not self._next[partition] <= firsts[partition] < records.ends[partition]:
+                self._went_back.add(partition)
+        stale = (firsts.keys() - self._fetching) | (firsts.keys() & self._went_back)
+        return records.without_partitions(stale) if stale else records
+
+    def _reach_end(self, partition: int, end: int, records: Records) -> None:
+        if partition not in self._fetching or partition in self._went_back:
+            return
+        if end < self._next[partition]:
+            self._went_back.add(partition)
+        elif end >= records.ends.get(partition, 0):
+            self._drained.add(partition)
+            if end > self._next[partition]:
+                records.ends[partition] = end
+
+    def _report_expired(self, records: Records) -> None:
+        """Markers and compaction leave gaps too, but only retention leaves them below the log's start."""
+        for partition, end in records.ends.items():
+            position, first = self._next[partition], min(self._cached_bounds(partition)[0], end)
+            if position >= first:
+                continue
+            places = zip(records.partitions, records.offsets, strict=True)
+            if lost := first - position - sum(number == partition and at < first for number, at in places):
+                log.error(
+                    "%s: %d records of partition %d, before offset %d, were deleted before they were judged; "
+                    "raise the topic's retention or add workers",
+                    *(self._topic, lost, partition, first),
+                )
+                self._on_expired(lost)
+
+    def _check_position(self, partition: int) -> None:
+        """The client goes back to the beginning from an offset that the log does not reach."""
+        position, (_, end) = self._next[partition], self._cluster.bounds(self._topic, partition)
+        self._raw.confirm()
+        if position > end:
+            raise CovenantError(
+                f"group {self._group} is at offset {position} of {self._topic} partition {partition}, "
+                f"which ends at {end}: the topic was truncated or made again. Choose where to go on with: "
+                + self._reset_command(f"{self._topic}:{partition}")
+            )
+        self._went_back.discard(partition)
+
+    def _reset_command(self, scope: str) -> str:
+        return (
+            f"kafka-consumer-groups.sh --bootstrap-server {self._cluster.connection.brokers} "
+            f"--group {self._group} --topic {scope} --reset-offsets --to-earliest --execute"
+        )
+
+    def _cached_bounds(self, partition: int) -> tuple[int, int]:
+        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), cached=True)
+
+    def _check_access(self, error: KafkaError) -> None:
+        if is_denial(error):
+            raise CovenantError(
+                f"not authorized ({error.str()}): grant Read on group {self._group} and topic {self._topic}"
+            )
+        if error.code() in (KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INCONSISTENT_GROUP_PROTOCOL):
+            raise CovenantError(
+                f"cannot join group {self._group} ({error.str()}): check session.timeout.ms, "
+                "and that only covenant workers use the group"
+            )
+
+    def _note_commit(self, error: KafkaError | None, _: list[TopicPartition]) -> None:
+        self._commit_error = error
+
+    def _complain(self, _: KafkaError) -> None:
+        self.troubled = True
+
+    def _note_rebalance(self, verb: str, partitions: list[TopicPartition]) -> list[int]:
+        self._rebalanced = True
+        numbers = sorted(each.partition for each in partitions)
+        if numbers:
+            log.info("%s: %s partitions %s", self._topic, verb, ", ".join(map(str, numbers)))
+        return numbers
+
+    def _named(self, partitions: Collection[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, partition) for partition in partitions]
+
+    def _offsets(self, checkpoints: Checkpoints) -> list[TopicPartition]:
+        """Fit to commit. Kafka takes offsets by a topic's name, even those read from its predecessor."""
+        self._raw.confirm()
+        offsets = []
+        for partition, (offset, metadata) in checkpoints.items():
+            note = CommitNote.read(metadata)._replace(topic_id=self._raw.id, valid=self._valid)
+            offsets.append(TopicPartition(self._topic, partition, offset, note.text))
+        return offsets

@@ -1,0 +1,1 @@
+"""Unique keys, and the windows that remember them."""

@@ -1,0 +1,105 @@
+"""The rules of uniqueness, one record at a time. Only keys that may collide need to come here."""
+
+from collections.abc import Sequence
+
+from covenant_stream.unique.claim_log import ClaimLog, Held
+from covenant_stream.unique.fingerprints import LANE_BITS, LANE_MASK, ClaimRow, Fingerprint, marker_of
+from covenant_stream.unique.window import Claims, Duplicate
+
+_IN_BATCH = 0  # The position of a claim that is not in the log yet.
+
+
+class DuplicateFinder:
+    """Settles one batch's records in order. The caller then adds their claims and `markers` to the log."""
+
+    def __init__(
+        self, log: ClaimLog, claims: Claims, duration_ms: int | None, hidden: dict[int, int]
+    ) -> None:
+        """`hidden` gets, for each lane, the highest offset that could miss a claim unlinked here."""
+        self._log = log
+        self._columns = claims.columns
+        self._duration_ms = duration_ms
+        self._hidden = hidden
+        self._barred = set(claims.barred)
+        self._releasing = set(claims.releasing)
+        self._replacing = set(claims.replacing)
+        self._batch: dict[Fingerprint, list[Held]] = {}
+        self.duplicates: list[Duplicate] = []
+        self.markers: list[ClaimRow] = []
+
+    def settle(
+        self, record: int, keys: Sequence[tuple[int, Fingerprint]], stamp: int, offset: int
+    ) -> list[bool]:
+        """Whether the record adds a claim, for each of its keys."""
+        lane = stamp & LANE_MASK
+        rewrites = record in self._releasing or record in self._replacing
+        stopped = record in self._barred
+        if rewrites and stopped:
+            return [False] * len(keys)
+        adds = []
+        for column, fingerprint in keys:
+            holders, owned = self._holders(fingerprint, lane, offset)
+            first = None
+            if rewrites:
+                self._release(holders, stamp, offset)
+            elif holders and not owned:
+                first = self._first_in_reach(holders, stamp)
+            if first is not None:
+                first_lane = first[0] & LANE_MASK
+                self.duplicates.append(
+                    Duplicate(record, column, first_lane - 1 if first_lane else None, first[1])
+                )
+                stopped = stopped or self._columns[column].blocks
+            adds.append(first is None and not owned)
+        if record in self._releasing or (stopped and self._duration_ms is not None):
+            return [False] * len(keys)
+        for (_, fingerprint), added in zip(keys, adds, strict=True):
+            if added:
+                self._batch.setdefault(fingerprint, []).append((_IN_BATCH, stamp, offset))
+        return adds
+
+    def _find(self, fingerprint: Fingerprint) -> list[Held]:
+        return self._log.find(fingerprint) + self._batch.get(fingerprint, [])
+
+    def _holders(self, fingerprint: Fingerprint, lane: int, offset: int) -> tuple[list[Held], bool]:
+        """The earlier records that still hold the key, and whether this very record has claimed it."""
+        holders, obsolete, owned = [], set(), False
+        for held in self._find(fingerprint):
+            held_lane = held[1] & LANE_MASK
+            if held_lane == lane and held[2] >= offset:
+                owned = owned or held[2] == offset
+                continue
+            releasers = self._releasing_lanes(held, lane, offset)
+            if not releasers:
+                holders.append(held)
+            elif held_lane == lane and lane in releasers:
+                obsolete.add(held)
+        if obsolete:
+            # Otherwise each update of a busy row would search through all its earlier versions.
+            self._log.unlink(fingerprint, {position for position, _, _ in obsolete})
+            self._batch[fingerprint] = [
+                held for held in self._batch.get(fingerprint, []) if held not in obsolete
+            ]
+            self._hidden[lane] = max(offset, self._hidden.get(lane, offset))
+        return holders, owned
+
+    def _releasing_lanes(self, held: Held, lane: int, offset: int) -> list[int]:
+        """A replayed record must not see a release that came after it."""
+        markers = self._find(marker_of(held[1] & LANE_MASK, held[2]))
+        return [stamp & LANE_MASK for _, stamp, at in markers if stamp & LANE_MASK != lane or at <= offset]
+
+    def _first_in_reach(self, holders: list[Held], stamp: int) -> tuple[int, int] | None:
+        time, reach = stamp >> LANE_BITS, self._duration_ms
+        return min(
+            (held[1:] for held in holders if reach is None or abs((held[1] >> LANE_BITS) - time) <= reach),
+            default=None,
+        )
+
+    def _release(self, holders: list[Held], stamp: int, offset: int) -> None:
+        for _, held_stamp, held_offset in holders:
+            fingerprint = marker_of(held_stamp & LANE_MASK, held_offset)
+            # Later than the claims that it cancels, so that it cannot expire before them.
+            time = max(stamp >> LANE_BITS, (held_stamp >> LANE_BITS) + 1)
+            marker_stamp = time << LANE_BITS | stamp & LANE_MASK
+            self._batch.setdefault(fingerprint, []).append((_IN_BATCH, marker_stamp, offset))
+            self.markers.append((*fingerprint, marker_stamp, offset))

@@ -1,0 +1,150 @@
+"""The claim stage: makes each row's unique keys, asks a window about them, and reports the repeats."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from covenant_stream.contract.model import Field, Steps, UniqueWindow, type_of
+from covenant_stream.contract.wording import as_json, shortened
+from covenant_stream.engine.judge import Input, Judge
+from covenant_stream.engine.judgement import Judgement
+from covenant_stream.engine.places import Place
+from covenant_stream.engine.rows import Rows, values_at
+from covenant_stream.engine.verdict import Outcome, Violation
+from covenant_stream.unique.window import Claims, Duplicate, KeyColumn, Window
+
+_AFTER_ALL_FIELDS = 1 << 30
+
+
+class _KeyPart:
+    """One field of a unique key."""
+
+    def __init__(self, steps: Steps, judge: Judge) -> None:
+        self._steps = steps
+        self.keys = tuple(name for name, _ in steps)
+        self.field = steps[-1][1]
+        self.place = judge.record_check.places[self.keys]
+        self._type = type_of(self.field)
+
+    def encode(self, rows: Rows) -> list[bytes | None]:
+        """The only maker of a key's bytes. None for a value that is exempt: null, or of the wrong type."""
+        encoded = rows.proof.spellings(self._steps) if rows.proof else None
+        if encoded is None:
+            # A deleted row is not judged, but it has the keys that it frees.
+            return self._of_records(rows.decoded.records or rows.project(self.keys[:1]))
+        # A string's key is its UTF-8 and an integer's is its digits, so their spellings will do.
+        if self.field.type == "uuid":
+            encoded = [text and text.lower() for text in encoded]
+        unproved = dict(rows.read(rows.unproved))
+        for index, key in zip(unproved, self._of_records(list(unproved.values())), strict=True):
+            encoded[index] = key
+        return encoded
+
+    def _of_records(self, records: list[Any]) -> list[bytes | None]:
+        key, takes = self._type.key, self._type.takes
+        return [
+            key(value) if value is not None and takes(value) else None
+            for value in values_at(records, self.keys)
+        ]
+
+
+class UniqueKey:
+    """A field marked `unique`, or one entry of `unique_together`."""
+
+    def __init__(self, rule: str, parts: Sequence[_KeyPart], place: Place, order: int) -> None:
+        self.rule, self.parts, self.blocks, self._order = rule, parts, place.blocks, order
+        self.label = ", ".join(part.place.label for part in parts)
+        # Sorted, so that listing a composite key's fields in another order keeps its claims.
+        self._sorted_parts = sorted(parts, key=lambda part: part.keys)
+        self.name = f"{rule} {as_json([part.keys for part in self._sorted_parts])}"
+
+    def encode(self, rows: Rows) -> list[bytes | None]:
+        columns = [part.encode(rows) for part in self._sorted_parts]
+        if len(columns) == 1:
+            return columns[0]
+        return [
+            None if None in parts else b"".join([b"%d:%b" % (len(part), part) for part in parts])
+            for parts in zip(*columns, strict=True)
+        ]
+
+    def column(self, encoded: Sequence[Any]) -> KeyColumn:
+        indexes: Sequence[int] = range(len(encoded))
+        if not all(encoded):
+            indexes = [index for index in indexes if encoded[index] is not None]
+            encoded = [encoded[index] for index in indexes]
+        return KeyColumn(self.name, b"".join(map(xxh3_128_digest, encoded)), indexes, self.blocks)
+
+    def violation(self, record: Any, repeat: Duplicate) -> Violation:
+        texts = [
+            None if part.field.holds_sensitive() else part.place.show(values_at([record], part.keys)[0])
+            for part in self.parts
+        ]
+        shown = None if None in texts else shortened(", ".join(map(str, texts)))
+        first = "row" if repeat.first_partition is None else f"partition {repeat.first_partition}, offset"
+        spoken = "(hidden)" if shown is None else as_json(shown)
+        message = (
+            f"field {as_json(self.label)} value {spoken} was already seen at {first} {repeat.first_offset}"
+        )
+        return Violation(
+            self.label, self.rule, f"{message} ({self.rule})", shown, self.label, self.blocks, self._order
+        )
+
+
+def unique_keys(judge: Judge) -> list[UniqueKey]:
+    def singles(parent: Field, above: Steps) -> Iterator[UniqueKey]:
+        for name, field in parent.fields.items():
+            steps = (*above, (name, field))
+            if field.unique:
+                part = _KeyPart(steps, judge)
+                yield UniqueKey("unique", [part], part.place, part.place.order)
+            yield from singles(field, steps)
+
+    model = judge.model
+    found = list(singles(model.root, ()))
+    for paths in model.unique_together:
+        parts = [_KeyPart(steps, judge) for steps in map(model.root.locate, paths) if steps]
+        found.append(UniqueKey("unique_together", parts, judge.record_check.places[()], _AFTER_ALL_FIELDS))
+    return found
+
+
+def claim_keys(keys: Sequence[UniqueKey], judgement: Judgement, window: Window) -> None:
+    """Stages the claims in the window. If that raises `UnavailableError`, nothing was staged."""
+    rows, decoded = judgement.rows, judgement.rows.decoded
+    if not (keys and rows.count):
+        return
+    columns = [key.column(key.encode(rows)) for key in keys]
+    repeats = window.claim(
+        Claims(columns, rows.origins, judgement.blocked(), decoded.releasing, decoded.replacing)
+    )
+    records = dict(rows.read(sorted({repeat.record for repeat in repeats})))
+    for repeat in repeats:
+        judgement.add(repeat.record, keys[repeat.column].violation(records[repeat.record], repeat))
+    for names in decoded.withheld.values():
+        lacking = [key for key in keys if any(part.keys[0] in names for part in key.parts)]
+        judgement.skipped.update((key.label, key.rule) for key in lacking)
+
+
+def memory_window(limits: UniqueWindow | None) -> Window:
+    # Imported here so that a contract without unique keys does not load NumPy.
+    from covenant_stream.unique.memory import MemoryWindow
+
+    return MemoryWindow(limits)
+
+
+class UniqueJudge:
+    """A judge with a window of its own, for callers that never take a batch back: claims commit at once."""
+
+    def __init__(self, judge: Judge, *, unique: bool = True, expiring: bool = True) -> None:
+        """A window that is not `expiring` checks a file: it keeps every key, even those of blocked rows."""
+        self.contract, self.model, self._judge = judge.contract, judge.model, judge
+        self.keys = unique_keys(judge) if unique else []
+        limits = judge.contract.policy.unique_window if expiring else None
+        self._window = memory_window(limits) if self.keys else None
+
+    def judge(self, batch: Input) -> Outcome:
+        judgement = self._judge.examine(batch)
+        if self._window is not None:
+            claim_keys(self.keys, judgement, self._window)
+            self._window.commit()
+        return judgement.outcome()

@@ -1,0 +1,260 @@
+import csv
+import io
+import json
+import random
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from covenant_stream import check, parse_contract
+from covenant_stream.files.infer.draft import Draft
+from covenant_stream.files.infer.guesses import Guesser
+from covenant_stream.files.infer.sample import RecordSample
+from covenant_stream.files.inputs import open_source
+from covenant_stream.files.source import ReadOptions
+from tests.support.cli import covenant
+from tests.support.tables import as_csv, as_ndjson, faults
+
+ORDERS = [
+    {
+        "id": f"ord_{number * 37:05x}",
+        "state": ["new", "NO"][number % 2],
+        "email": None if number == 3 else f"u{number}@example.com",
+        "at": "2024-01-01T00:00:00Z",
+        "lines": [{"qty": number, "price": 0.5}],
+        "stock": {str(number): 1},
+    }
+    for number in range(40)
+]
+
+
+def draft_of(*inputs):
+    sample = RecordSample(0)
+    for data in inputs:
+        with open_source(data, ReadOptions()) as source:
+            sample.add(source.chunks)
+    return Draft(sample, Guesser(12, ranges=True), "t", "t", ["data"])
+
+
+def contract_for(*inputs):
+    return parse_contract(draft_of(*inputs).as_yaml())
+
+
+def fields_of(*inputs):
+    return draft_of(*inputs).as_json()["contract"]["models"]["t"]["fields"]
+
+
+def test_a_draft_has_types_rules_and_nested_fields():
+    line = {
+        "qty": {"type": "integer", "required": True, "min": 0, "max": 39},
+        "price": {"type": "float", "required": True, "min": 0.5, "max": 0.5},
+    }
+    assert fields_of(ORDERS) == {
+        "id": {"type": "string", "required": True, "pattern": "^ord_[a-z0-9]{5}$"},
+        "state": {"type": "string", "required": True, "allowed": ["NO", "new"]},
+        "email": {"type": "string", "required": True, "nullable": True, "format": "email"},
+        "at": {"type": "timestamp", "required": True},
+        "lines": {
+            "type": "array",
+            "required": True,
+            "items": {"type": "object", "strict": True, "fields": line},
+        },
+        "stock": {"type": "map", "required": True, "values": {"type": "integer", "min": 1, "max": 1}},
+    }
+
+
+def test_every_guess_names_its_evidence_and_unique_is_only_hinted():
+    lines = [line.strip() for line in draft_of(ORDERS).as_yaml().splitlines()]
+    guesses = [
+        at
+        for at, line in enumerate(lines)
+        if line.startswith(("pattern:", "allowed:", "format:", "min:", "strict:"))
+    ]
+    assert len(guesses) == 8
+    assert all(lines[at - 1].startswith("# confirm: ") for at in guesses)
+    assert "unique: true" in lines[lines.index("id:") + 1]
+    assert not contract_for(ORDERS).model().has_unique_keys
+
+
+def test_few_values_give_no_enum_and_no_pattern():
+    fields = fields_of(ORDERS[:19])
+    assert fields["id"] == fields["state"] == {"type": "string", "required": True}
+
+
+def test_csv_cells_are_typed_only_where_nothing_is_lost(save):
+    path = save(
+        "t.csv", f"zip;na;n;x;flag;long;none\n00123;NA;-1;1,5;TRUE;{'9' * 30};\n12345;1;2;3;false;1;\n"
+    )
+    types = [field["type"] for field in fields_of(path).values()]
+    assert types == ["string", "string", "integer", "float", "boolean", "string", "string"]
+
+
+def test_arrow_types_settle_maps_and_decimals():
+    table = pa.table(
+        {"m": pa.array([[("k", "v")]], pa.map_(pa.string(), pa.string())), "d": [Decimal("1.50")]}
+    )
+    assert [field["type"] for field in fields_of(table).values()] == ["map", "decimal"]
+
+
+def test_endless_keys_and_nesting_give_a_bounded_draft():
+    deep = 1
+    for _ in range(100):
+        deep = {"in": deep}
+    records = [{"deep": deep, "k" * 2000: 1, "tags": {f"t{number}": [number]}} for number in range(1200)]
+    contract = contract_for(records)
+    assert contract.model().fields["tags"].type == "map"
+    assert check(records[::50], contract).violations == 0
+
+
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.decimals()
+    | st.text(max_size=6)
+    | st.dates()
+    | st.from_regex(r"\A[.(\n]?id[-_][0-9a-f]{2}\Z")
+)
+KEYS = st.sampled_from(["a", "b", "1"]) | st.text(max_size=3)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=120)
+@given(st.lists(st.dictionaries(KEYS, VALUES, min_size=1, max_size=3), min_size=1, max_size=4))
+def test_a_draft_accepts_its_sample(records):
+    assert faults(check(records * 20, contract_for(records * 20))) == []
+
+
+def test_a_draft_accepts_a_sample_from_mixed_formats(save):
+    cells = [
+        "1",
+        "-2.5",
+        "007",
+        "true",
+        "1e3",
+        "x",
+        "2024-01-01",
+        None,
+        "9" * 25,
+        "0.1000000000000000000001",
+        5,
+        0.5,
+    ]
+    for seed in range(150):
+        chance = random.Random(seed)
+        pools = [chance.sample(cells, chance.randint(1, 3)) for _ in range(2)]
+        first, second = ([{"a": chance.choice(pool), "n": 1} for _ in range(25)] for pool in pools)
+        other = save("u.csv", as_csv("an", second)) if seed % 2 else save("u.ndjson", as_ndjson(second))
+        paths = [save("t.csv", as_csv("an", first)), other]
+        contract = contract_for(*paths)
+        assert [faults(check(path, contract)) for path in paths] == [[], []], pools
+
+
+def test_the_command_samples_names_and_writes_a_draft(save, tmp_path):
+    data = save("My Orders.ndjson", b"nope\n" + as_ndjson(ORDERS))
+    result = json.loads(
+        covenant("infer", data, "--sample", 25, "--no-ranges", "--max-enum", 0, "--format", "json").out
+    )
+    assert (result["sampled"], result["truncated"], result["sources"]) == (25, True, [str(data)])
+    assert result["contract"]["id"] == "my_orders"
+    assert not {'"min"', '"allowed"'} & set(json.dumps(result["contract"]).replace(":", " ").split())
+    assert any("1 unreadable row" in note["message"] for note in result["notes"])
+    out = tmp_path / "orders.yaml"
+    assert covenant("infer", data, "--id", "a", "--model", "b", "-o", out).returncode == 0
+    assert list(parse_contract(out.read_text()).models) == ["b"]
+    again = covenant("infer", data, "-o", out)
+    assert (again.returncode, "exists already" in again.err) == (2, True)
+
+
+def test_no_records_is_a_failed_run():
+    done = covenant("infer", "-", stdin=b"\n")
+    assert (done.returncode, done.err) == (
+        2,
+        "covenant: error: <stdin>: no records with fields to draft from\n",
+    )
+
+
+def leaves(value, field, path=""):
+    """The paths and steps to the values that a field gives a type."""
+    if field.type in ("object", "map", "array") and value:
+        for step, inner in enumerate(value) if field.type == "array" else value.items():
+            below = f"{path}[{step}]" if field.type == "array" else f"{path}.{step}" if path else step
+            for found, steps in leaves(inner, field.items or field.values or field.fields[step], below):
+                yield found, [step, *steps]
+    elif field.type != "any" and value is not None:
+        yield path, []
+
+
+def spoil_ndjson(path, root):
+    records = [json.loads(line) for line in path.read_bytes().splitlines()]
+    row = len(records) // 2
+    place, steps = max(leaves(records[row], root), key=lambda leaf: len(leaf[1]))
+    holder = records[row]
+    for step in steps[:-1]:
+        holder = holder[step]
+    holder[steps[-1]] = 5 if isinstance(holder[steps[-1]], str) else "spoiled"
+    return as_ndjson(records), row, place
+
+
+def spoil_csv(path, root):
+    name = next(name for name, field in root.fields.items() if field.type == "integer")
+    delimiter = ";" if "bundestag" in path.name else ","
+    rows = list(csv.reader(io.StringIO(path.read_text("latin-1"), newline=""), delimiter=delimiter))
+    header = next(at for at, row in enumerate(rows) if name in row)
+    rows[header + 151][rows[header].index(name)] = "spoiled"
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue().encode("latin-1"), 150, name
+
+
+def spoil_parquet(path, root):
+    """A typed column has no room for another type, so a value goes out of range, or becomes null."""
+    table = parquet.read_table(path)
+    rows = table.to_pylist()
+    for row in reversed(range(len(rows))):
+        for name, field in root.fields.items():
+            if spoiled := spoiled_value(rows[row][name], field, name):
+                rows[row][name], place = spoiled
+                sink = io.BytesIO()
+                parquet.write_table(pa.Table.from_pylist(rows, table.schema), sink)
+                return sink.getvalue(), row, place
+    raise AssertionError("nothing to spoil")
+
+
+def spoiled_value(value, field, path):
+    if value is not None and field.type in ("integer", "decimal"):
+        return next(rule.term for rule in field.rules if rule.key == "max") + 1, path
+    if value and field.type == "array" and (first := spoiled_value(value[0], field.items, f"{path}[0]")):
+        return [first[0], *value[1:]], first[1]
+    if value and field.type == "object" and not field.fields[next(iter(value))].nullable:
+        return {**value, next(iter(value)): None}, f"{path}.{next(iter(value))}"
+    return (None, path) if value and field.type == "object" and not field.nullable else None
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count", "spoil"),
+    [
+        ("events/**/*.ndjson", 10, spoil_ndjson),
+        ("tables/csv/*", 4, spoil_csv),
+        ("tables/parquet/*", 10, spoil_parquet),
+    ],
+)
+def test_each_corpus_file_passes_its_draft_and_a_spoiled_value_is_found(pattern, count, spoil, corpus, save):
+    paths = sorted(corpus.glob(pattern))
+    assert len(paths) == count
+    for path in paths:
+        contract = contract_for(path)
+        assert faults(check(path, contract)) == [], path.name
+        content, row, place = spoil(path, contract.model().root)
+        assert {fault[:2] for fault in faults(check(save(path.name, content), contract))} == {(row, place)}, (
+            path.name
+        )

@@ -1,0 +1,89 @@
+"""The documented ACLs are enough, and a missing one is named."""
+
+import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from covenant_stream.kafka.delivery.changelog import changelog_name
+from tests.support.tools import wait_for
+
+EXACTLY_ONCE = ("--delivery", "exactly-once")
+
+
+def minimum(topics):
+    changelog = changelog_name(topics.group)
+    return {
+        "raw": (ResourceType.TOPIC, topics.raw, AclOperation.READ),
+        "valid": (ResourceType.TOPIC, topics.valid, AclOperation.WRITE),
+        "dead": (ResourceType.TOPIC, topics.dead, AclOperation.WRITE),
+        "group": (ResourceType.GROUP, topics.group, AclOperation.READ),
+        "create changelog": (ResourceType.TOPIC, changelog, AclOperation.CREATE),
+        "read changelog": (ResourceType.TOPIC, changelog, AclOperation.READ),
+        "write changelog": (ResourceType.TOPIC, changelog, AclOperation.WRITE),
+        "transactions": (ResourceType.TRANSACTIONAL_ID, topics.group, AclOperation.WRITE),
+    }
+
+
+def grant(admin, rights):
+    for kind, name, operation in rights:
+        prefixed = kind == ResourceType.TRANSACTIONAL_ID
+        pattern = ResourcePatternType.PREFIXED if prefixed else ResourcePatternType.LITERAL
+        parts = (kind, name, pattern, "User:limited", "*", operation, AclPermissionType.ALLOW)
+        [created] = admin.create_acls([AclBinding(*parts)]).values()
+        created.result(60)
+    # The broker learns of ACLs in the order in which they were made.
+    wait_for(lambda: admin.describe_acls(AclBindingFilter(*parts)).result(60), "the ACLs")
+
+
+@pytest.fixture
+def run_limited(secured, run_gate):
+    login = {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": "limited", "sasl.password": secured.password}
+
+    def run(topics, rights, *flags):
+        grant(secured.kafka.admin, rights.values())
+        return run_gate(topics, "SASL", {"security.protocol": "SASL_SSL", **login}, "--exit-at-end", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize("flags", [(), EXACTLY_ONCE], ids=["at-least-once", "exactly-once"])
+def test_the_minimum_is_enough_across_a_restart(secured, run_limited, flags):
+    topics = secured.kafka.route()
+    rights = minimum(topics)
+    if not flags:
+        del rights["transactions"]
+    for _ in range(2):
+        worker = run_limited(topics, rights, *flags)
+        assert worker.wait() in (0, 1), worker.log
+    # The second run's good record is a duplicate, so the window was restored.
+    assert secured.kafka.values(topics.valid) == [b'{"id": 1}']
+    assert len(secured.kafka.values(topics.dead)) == 3
+    assert secured.kafka.committed(topics) == {0: 4}
+
+
+def test_a_missing_right_is_named_and_nothing_is_committed(secured, run_limited):
+    def start_without(missing, *flags):
+        topics = secured.kafka.route()
+        rights = minimum(topics)
+        kind, name, operation = rights.pop(missing)
+        if kind == ResourceType.TOPIC:
+            # Or the worker would stop earlier, unable to see the topic at all.
+            rights["describe"] = (kind, name, AclOperation.DESCRIBE)
+        return topics, name, operation.name.lower(), run_limited(topics, rights, *flags)
+
+    always = ("raw", "valid", "dead", "group", "create changelog", "write changelog")
+    started = [*map(start_without, always)]
+    started += [start_without(missing, *EXACTLY_ONCE) for missing in ("dead", "transactions")]
+    for topics, name, operation, worker in started:
+        assert worker.wait(60) == 2, worker.log
+        message = worker.log.splitlines()[-1]
+        assert name in message
+        assert operation in message.lower()
+        assert not any(secured.kafka.committed(topics).values())
+        assert "s3cr3t" not in worker.log

@@ -1,0 +1,209 @@
+import random
+import struct
+import zlib
+from pathlib import Path
+
+import pytest
+
+from covenant_stream.contract.model import UniqueWindow
+from covenant_stream.engine.batch import Origins
+from covenant_stream.errors import CovenantError
+from covenant_stream.unique import claim_log as log
+from covenant_stream.unique import staging
+from covenant_stream.unique.memory import MemoryWindow
+from covenant_stream.unique.window import Claims, Duplicate, KeyColumn
+from tests.support.window_model import NOW, claims_of, repeats
+
+HOUR = 3_600_000
+LAST_WEEK = NOW - 168 * HOUR
+ENTRY_V1 = (Path(__file__).parent / "entry_v1.bin").read_bytes()
+
+
+@pytest.fixture(params=[0, 10**6], ids=["arrays", "one by one"])
+def window(request, monkeypatch):
+    monkeypatch.setattr(staging, "FEW_KEYS", request.param)
+    return MemoryWindow(UniqueWindow(HOUR))
+
+
+def fill(window, first, at, partition=0, count=20):
+    assert repeats(window, range(first, first + count), offset=first, partition=partition, at=at) == []
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(HOUR, [0]), (-HOUR, [0]), (HOUR + 1, []), (-HOUR - 1, [])])
+def test_a_duplicate_is_within_the_duration_before_or_after(window, gap, expected):
+    repeats(window, ["a"], at=LAST_WEEK)
+    assert repeats(window, ["a"], offset=1, at=LAST_WEEK + gap) == expected
+
+
+@pytest.mark.parametrize("wild", [2**63 - 1, NOW + 2 * HOUR, -1])
+def test_a_future_or_missing_timestamp_counts_as_now(window, wild):
+    assert repeats(window, ["a", "a"], at=[wild, NOW - 1]) == [1]
+
+
+def test_a_blocked_duplicate_does_not_extend_the_claim(window):
+    assert repeats(window, "aaa", at=[LAST_WEEK, LAST_WEEK + HOUR, LAST_WEEK + HOUR + 1]) == [1]
+
+
+def test_a_record_claims_all_its_keys_or_none(window):
+    records = [{"id": 1, "mail": "x"}, {"id": 1, "mail": "y"}, {"id": 2, "mail": "y"}]
+    assert repeats(window, records) == [1]
+
+
+def test_a_warned_duplicate_claims_its_other_keys(window):
+    records = [{"id": 1, "mail": "x"}, {"id": 1, "mail": "y"}, {"id": 2, "mail": "y"}]
+    assert repeats(window, records, warn=["id"]) == [1, 2]
+
+
+def test_equal_values_of_different_keys_are_apart(window):
+    assert repeats(window, [{"id": 1}, {"mail": 1}]) == []
+
+
+def test_all_128_bits_count(window):
+    for offset in (0, 2):
+        digests = b"".join(struct.pack("<qq", 7, high) for high in (offset, offset + 1))
+        column = KeyColumn("id", digests, range(2), True)
+        assert window.claim(Claims([column], Origins(range(offset, offset + 2), NOW))) == []
+
+
+def test_a_replayed_record_passes_again_and_its_repeat_does_not(window):
+    repeats(window, ["a"], offset=10, partition=2)
+    assert window.claim(claims_of("aa", 10, 2)) == [Duplicate(1, 0, 2, 10)]
+    assert window.keys == 1
+
+
+def test_a_replay_does_not_see_a_later_delete(window):
+    for _ in range(2):
+        assert repeats(window, "aaaa", releasing=[2]) == [1]
+
+
+def test_a_delete_by_one_key_frees_the_others(window):
+    records = [{"id": 1, "mail": "x"}, {"id": 1}, {"id": 2, "mail": "x"}]
+    assert repeats(window, records, releasing=[1]) == []
+
+
+def test_updates_of_a_busy_row_do_not_search_its_history(window, monkeypatch):
+    found, find = [], log.ClaimLog.find
+    monkeypatch.setattr(log.ClaimLog, "find", lambda *args: found.append(1) or find(*args))
+    for offset in range(0, 1000, 50):
+        assert repeats(window, [1] * 50, offset=offset, replacing=range(50)) == []
+    assert len(found) < 6000
+    assert window.claim(claims_of([1], 1000)) == [Duplicate(0, 0, 0, 999)]
+
+
+def test_a_file_check_counts_every_repeat():
+    records = [{"id": 1, "mail": "x"}, {"id": 1, "mail": "y"}, {"id": 2, "mail": "y"}, {"id": 1}]
+    found = MemoryWindow(None).claim(claims_of(records, 1, None, None, barred=[0]))
+    assert found == [Duplicate(1, 0, None, 1), Duplicate(2, 1, None, 2), Duplicate(3, 0, None, 1)]
+
+
+def test_claims_expire_by_the_slowest_partition_that_is_not_idle(window):
+    window.assign([0, 1, 2])
+    fill(window, 0, LAST_WEEK, partition=0)
+    fill(window, 100, NOW, partition=1)
+    window.advance([0], NOW)
+    assert window.keys == 40, "partition 2 has not been heard from"
+    window.advance([2], NOW)
+    assert window.keys == 40, "partition 0 is catching up"
+    window.advance([0, 2], NOW)
+    assert (window.keys, window.evicted_early) == (20, 0)
+    assert window.oldest_offsets() == {1: 100}
+
+
+def test_a_pause_in_a_backfill_does_not_empty_the_window(window):
+    fill(window, 0, LAST_WEEK)
+    window.advance([0], NOW)
+    assert repeats(window, [0], offset=20, at=LAST_WEEK) == [0]
+
+
+@pytest.mark.parametrize("wild", [0, NOW, 2**62])
+def test_one_wild_timestamp_neither_empties_the_window_nor_stops_it(window, wild):
+    fill(window, 0, LAST_WEEK)
+    repeats(window, ["wild"], offset=20, at=wild)
+    assert repeats(window, [0], offset=21, at=LAST_WEEK) == [0]
+    for step in range(1, 30):
+        fill(window, step * 100, LAST_WEEK + step * 2 * HOUR)
+    assert window.keys <= 41
+
+
+def test_a_wild_first_timestamp_does_not_empty_a_restored_window(window):
+    window.restore(3, ENTRY_V1, NOW)
+    repeats(window, ["wild"], offset=50, partition=3, at=NOW + 9 * HOUR, now=NOW + 9 * HOUR)
+    assert repeats(window, ["kept"], offset=51, partition=3, now=NOW + 9 * HOUR) == [0]
+
+
+def test_aborted_records_do_not_move_time(window):
+    fill(window, 0, LAST_WEEK)
+    window.claim(claims_of(range(100, 120), 100))
+    window.advance([], NOW)
+    window.abort()
+    window.commit()
+    assert window.keys == 20
+
+
+def test_records_older_than_the_window_are_counted_once_committed(window):
+    fill(window, 0, LAST_WEEK)
+    fill(window, 100, NOW)
+    late = claims_of([0, {}, 1], 200, at=[LAST_WEEK, LAST_WEEK, NOW])
+    for end, count in [(window.abort, 0), (window.commit, 1)]:
+        assert window.claim(late) == []
+        end()
+        assert window.not_fully_checked == count
+
+
+def test_restored_partitions_are_evicted_by_age(window):
+    for partition in (0, 1):
+        window.claim(claims_of(range(partition, 40, 2), 0, partition, at=range(NOW - 20, NOW)))
+    restored = MemoryWindow(UniqueWindow(HOUR, 20))
+    for entry in window.staged_entries(10**6):
+        restored.restore(entry.partition, entry.data, NOW)
+    assert restored.oldest_offsets() == {0: 10, 1: 10}
+
+
+def test_entries_keep_to_their_size_and_order(window):
+    window.claim(claims_of([{"id": n, "mail": n} for n in range(10)], partition=[1, 0] * 5))
+    entries = window.staged_entries(8 + 5 * 32)
+    assert [(entry.partition, entry.last_offset) for entry in entries] == [
+        *[(0, offset) for offset in (3, 7, 9)],
+        *[(1, offset) for offset in (2, 6, 8)],
+    ]
+    assert max(len(entry.data) for entry in entries) == 8 + 4 * 32
+    window.commit()
+    assert window.staged_entries(1000) == []
+
+
+def test_an_entry_of_format_1_is_read_and_still_written(window):
+    window.claim(claims_of(["kept", "deleted", "deleted"], 40, 3, releasing=[2]))
+    assert window.staged_entries(1000) == [(3, ENTRY_V1, 42)]
+    window.abort()
+    assert window.restore(3, ENTRY_V1, NOW) == 42
+    assert window.claim(claims_of(["kept", "deleted"])) == [Duplicate(0, 0, 3, 40)]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "not written by covenant"),
+        (b'{"id": 12345}', "not written by covenant"),
+        (b"CVW\x02" + ENTRY_V1[4:], "has format 2"),
+        (ENTRY_V1[:-1] + b"\xff", "damaged"),
+        (b"CVW\x01" + struct.pack("<I", zlib.crc32(b"short")) + b"short", "damaged"),
+    ],
+)
+def test_an_unreadable_entry_is_refused(data, message):
+    with pytest.raises(CovenantError, match=message):
+        MemoryWindow(UniqueWindow()).restore(0, data, NOW)
+
+
+def test_a_large_full_window_holds_exactly_its_newest_keys():
+    window, size = MemoryWindow(UniqueWindow(HOUR, 150_000)), 50_000
+
+    def claim(number, offset):
+        column = KeyColumn("id", random.Random(number).randbytes(16 * size), range(size), True)
+        return window.claim(Claims([column], Origins(range(offset, offset + size), NOW)))
+
+    for number in range(30):
+        assert claim(number, number * size) == []
+        window.commit()
+    assert (window.keys, window.evicted_early) == (150_000, 27 * size)
+    assert claim(26, 30 * size) == []
+    assert [duplicate.first_offset for duplicate in claim(27, 31 * size)] == list(range(27 * size, 28 * size))
