@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from tests.support.cli import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CODE_MAP = ROOT / "docs/code-map.md"
+PACKAGE = ROOT / "covenant_stream"
 
 
 def prose(page):
@@ -31,6 +34,35 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def paths_in(text):
+    return re.findall(r"`([\w/]+(?:/|\.py))`", text)
+
+
+def test_the_code_map_names_only_paths_that_exist():
+    named = paths_in(CODE_MAP.read_text())
+    assert "engine/judge.py" in named
+    assert [path for path in named if not ((PACKAGE / path).exists() or (ROOT / path).exists())] == []
+
+
+def test_the_code_map_lists_the_packages_in_import_order():
+    layers = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
+    first_cells = "".join(re.findall(r"(?m)^\| (.*?) \|", CODE_MAP.read_text()))
+    listed = [Path(path).stem for path in paths_in(first_cells)]
+    assert listed == " | ".join(reversed(layers["layers"])).split(" | ")
+
+
+def test_the_code_map_follows_a_record_through_each_file_once():
+    named = paths_in(CODE_MAP.read_text().split("\n## One record")[1].split("\n## ")[0])
+    assert "kafka/delivery/session.py" in named
+    assert [path for path in named if named.count(path) > 1] == []
+
+
+def test_the_tests_that_the_manual_names_exist():
+    named = re.findall(r"`(?:pytest )?(tests/[\w./-]+)`", "".join(page.read_text() for page in PAGES))
+    assert named
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_the_readmes_commands_run(kafka, tmp_path):
