@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _BATCH = 500
 _IDLE_SECONDS = 0.2
 _ALL_REPLICAS = -1
+_PATHS = ("_file", "_ca", "_cert", "_key")
 _NEED_THE_WORKER = ("breaker_", "shadow", "trail")
 
 
@@ -45,7 +46,7 @@ def add_gate(
         raise CovenantError("the gate needs producer_acks=-1, or an acknowledged record could be lost")
     if unfit := [name for name in options if name.startswith(_NEED_THE_WORKER)]:
         raise CovenantError(f"{unfit[0]} is not supported in Faust: use covenant worker for that")
-    options |= {name: Path(value) for name, value in options.items() if value and _is_path(name)}
+    options |= {name: Path(value) for name, value in options.items() if value and name.endswith(_PATHS)}
     gate = Gate(GateOptions(contract=Path(contract), **options))
     agent = _GateAgent(app, gate, from_topic, to_topic, dlq_topic)
     source = app.topic(from_topic, key_serializer="raw", value_serializer="raw", allow_empty=True)
@@ -54,10 +55,6 @@ def add_gate(
         await agent.run(stream.noack())
 
     return app.agent(source, name=f"covenant.{from_topic}")(covenant_gate)
-
-
-def _is_path(option: str) -> bool:
-    return option.endswith(("_file", "_ca", "_cert", "_key"))
 
 
 class _Outbox:
@@ -74,6 +71,8 @@ class _Outbox:
 
 
 class _GateAgent:
+    """Owns one gate and its waiting events. `run` judges and delivers them, and only then acknowledges."""
+
     def __init__(self, app: Any, gate: Gate, raw: str, valid: str, dead: str) -> None:
         self._app, self._gate, self._raw = app, gate, raw
         self._outbox = _Outbox()

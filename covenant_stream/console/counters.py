@@ -15,7 +15,7 @@ _POINTS = 60
 
 
 class Counters:
-    """`poll` is for one thread; the rest may be called from any."""
+    """Holds each gate's latest reading and each contract's history. One thread calls `poll`; any may read."""
 
     def __init__(self, sources: Sequence[StatsSource | MetricsSource]) -> None:
         self._sources = sources
@@ -56,7 +56,7 @@ class Counters:
             return flows[-1].end - flows[0].end if flows else 0
 
     def series(self, contract_id: str, window: int) -> list[dict[str, Any]]:
-        """Points up to the last thing measured. One with nothing measured has no rate, which is not 0."""
+        """The chart's points, up to the last reading. A point with no reading has the rate None, not 0."""
         with self._lock:
             flows = list(self._flows.get(contract_id, ()))
         if not flows:

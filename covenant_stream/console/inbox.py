@@ -5,14 +5,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from covenant_stream.config.connection import Connection
 from covenant_stream.dead_letters.file_reader import FileTail, Letters
 from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
 from covenant_stream.dead_letters.masking import Masker, Shown
-
-if TYPE_CHECKING:
-    from covenant_stream.config.connection import Connection
 
 KEPT_LETTERS = 5000
 _KEPT_BYTES = 32 * 1024 * 1024
@@ -22,6 +19,8 @@ _ENDLESS = 2**62
 
 
 class Inbox:
+    """Holds the newest dead letters. Each feed's thread calls `add`, and requests call `newest_first`."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._letters: dict[int, Letter] = {}
@@ -48,7 +47,7 @@ class Inbox:
                 self._shown.pop(oldest, None)
 
     def newest_first(self, masker: Masker) -> dict[int, Shown]:
-        """By an id that stays with a letter. A new lens masks them all afresh."""
+        """The masked letters, each under an id that never changes. A new `masker` masks them all again."""
         with self._lock:
             if masker is not self._masker:
                 self._masker, self._shown = masker, {}
@@ -75,9 +74,9 @@ class FileFeed:
 
 
 class TopicFeed:
-    """It joins no group and commits nothing."""
+    """Follows a dead-letter topic. It joins no group and commits nothing."""
 
-    def __init__(self, connection: "Connection", topic: str) -> None:
+    def __init__(self, connection: Connection, topic: str) -> None:
         from covenant_stream.kafka.client.cluster import Cluster
 
         self.name = f"topic {topic}"
@@ -94,7 +93,7 @@ class TopicFeed:
             self._next = {number: self._next.get(number, offsets.start) for number, offsets in recent.items()}
             endless = {number: range(start, _ENDLESS) for number, start in self._next.items()}
             with closing(TopicReader(self._cluster, self._topic, endless)) as reader:
-                # The reader is silent about a broker that is down, and about new partitions; asking is not.
+                # The reader reports neither a broker that is down nor new partitions, so ask the cluster.
                 while not stopping.is_set() and self._cluster.partitions(self._topic) == len(endless):
                     for _ in range(_RECHECK_READS):
                         records = reader.read(seconds=_IDLE_SECONDS)

@@ -1,14 +1,10 @@
-"""What a console looks at. Everything is optional, and several of each kind add up."""
-
-from __future__ import annotations
+"""What a console looks at. Every option may be left out, or given several times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from covenant_stream.config.connection import Connection
+from covenant_stream.config.connection import Connection
 
 
 @dataclass(frozen=True, kw_only=True)

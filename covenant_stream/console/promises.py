@@ -54,7 +54,7 @@ def _stoppages(readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
 
 
 def _lateness(contract: Contract, readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
-    """This one is held record by record, so it has a count and no state."""
+    """Lateness is judged record by record, so its row shows a count and is never breached."""
     late = sum(
         count
         for reading in readings

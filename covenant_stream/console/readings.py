@@ -112,7 +112,7 @@ def _from_stats(stats: dict[str, Any]) -> Reading:
 
 
 class MetricsSource:
-    """Asks the given address only: it takes no proxy and follows no redirect."""
+    """Reads a gate's metrics from the given address only: it takes no proxy and follows no redirect."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -143,8 +143,8 @@ class MetricsSource:
         return readings
 
     def _fetch(self) -> str:
-        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-        with closing(kind(self._url.hostname or "", self._port, timeout=_ANSWER_SECONDS)) as connection:
+        connect = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+        with closing(connect(self._url.hostname or "", self._port, timeout=_ANSWER_SECONDS)) as connection:
             connection.request("GET", self._path)
             answer = connection.getresponse()
             if answer.status != http.client.OK:

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
@@ -35,7 +36,7 @@ _VIEWS: dict[str, Callable[[Watch, views.Query], Any]] = {
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
 
 
-class Console:
+class Console(AbstractContextManager["Console"]):
     """Serves from background threads until `close`. Port 0 takes a free one; see `url`."""
 
     def __init__(self, options: ConsoleOptions, address: tuple[str, int] = DEFAULT_ADDRESS) -> None:
@@ -51,9 +52,6 @@ class Console:
             self._watch.close()
             raise
         self.url = f"{self._server.url}/"
-
-    def __enter__(self) -> "Console":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,21 +1,73 @@
 """Keeps a console's picture up to date from background threads. A source that fails is shown, and retried."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-from covenant_stream.console.catalog import LiveCatalog
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import FileFeed, Inbox, TopicFeed
 from covenant_stream.console.options import ConsoleOptions
 from covenant_stream.console.readings import MetricsSource, StatsSource
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.contract.model import Contract
+from covenant_stream.dead_letters.masking import Masker
 from covenant_stream.errors import CovenantError
+from covenant_stream.evolution.consumers import by_tier, consumers_of
+from covenant_stream.evolution.sources import load_manifests
+from covenant_stream.gate.contract_file import FileWatch
 
 _POLL_SECONDS = 1.0
 
 
+class LiveCatalog:
+    """The contracts on show and their consumers. One thread calls `refresh`; any may read the attributes."""
+
+    def __init__(self, paths: Sequence[Path], consumers: Sequence[str]) -> None:
+        self._watches = {path: FileWatch(path) for path in paths}
+        self._loaded = {path: self._parse(path) for path in self._watches}
+        self._manifests = load_manifests(consumers)
+        self.problems: dict[str, str | None] = {str(path): None for path in self._watches}
+        self._publish()
+
+    def refresh(self) -> None:
+        """A file that has gone bad leaves its last good version in place."""
+        for path, watch in self._watches.items():
+            try:
+                if watch.changed(time.monotonic()):
+                    self._loaded[path] = self._parse(path)
+                    self.problems[str(path)] = None
+                    self._publish()
+            except CovenantError as error:
+                self.problems[str(path)] = str(error)
+
+    def consumers(self, contract: Contract) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": reader.id,
+                "owner": reader.owner,
+                "tier": reader.tier,
+                "fields": None
+                if any(use.fields is None for use in reader.uses)
+                else list(dict.fromkeys(path for use in reader.uses for path in use.paths)),
+            }
+            for reader in by_tier(consumers_of([contract], self._manifests))
+        ]
+
+    def _parse(self, path: Path) -> Contract:
+        return parse_contract(self._watches[path].text, str(path), allow_unenforced=True)
+
+    def _publish(self) -> None:
+        self.contracts = {contract.id: contract for contract in self._loaded.values()}
+        self.masker = Masker(self._loaded.values())
+
+
 class Watch:
+    """Owns the catalog, the counters and the inbox, and the threads that fill them until `close`."""
+
     def __init__(self, options: ConsoleOptions) -> None:
         self.catalog = LiveCatalog(options.contracts, options.consumers)
         self.counters = Counters(
@@ -26,6 +78,7 @@ class Watch:
             *map(FileFeed, options.dlq_files),
             *(TopicFeed(*each) for each in options.dlq_topics),
         ]
+        self.has_letters = bool(self._feeds)
         self._feed_problems: dict[str, str | None] = {feed.name: None for feed in self._feeds}
         self._stopping = threading.Event()
         jobs: list[Callable[[], None]] = [
@@ -36,10 +89,6 @@ class Watch:
         self._threads = [threading.Thread(target=job, name="console", daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
-
-    @property
-    def has_letters(self) -> bool:
-        return bool(self._feeds)
 
     @property
     def sources(self) -> list[tuple[str, str | None]]:

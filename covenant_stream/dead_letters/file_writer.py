@@ -20,7 +20,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 class DeadLetterFile:
-    """Follows its path, so that the file can be rotated under a running gate."""
+    """Appends lines to a path, and opens it again if the file is rotated under a running gate."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -44,6 +44,8 @@ class Complaint(NamedTuple):
 
 @dataclass(slots=True)
 class Letter:
+    """What one envelope says, unmasked. `read_letter` makes it; show it only through a `Masker`."""
+
     position: Position
     line: bytes
     contract_id: str
@@ -95,11 +97,9 @@ class _NotAnEnvelope(Exception):
 def read_letter(line: bytes | None, position: Position) -> Letter | Stray:
     """Also reads the Rust Covenant's envelopes, which have `record` but neither `envelope` nor `raw`."""
     try:
-        envelope = orjson.loads(line or b"")
+        return _letter(orjson.loads(line or b""), line or b"", position)
     except orjson.JSONDecodeError:
         return Stray(position, "not JSON, or cut short")
-    try:
-        return _letter(envelope, line or b"", position)
     except _NotAnEnvelope as problem:
         return Stray(position, str(problem))
 
@@ -135,15 +135,15 @@ def _letter(envelope: Any, line: bytes, position: Position) -> Letter:
     )
 
 
-def _required(entries: Any, key: str, kind: type) -> Any:
+def _required(entries: Any, key: str, expected: type) -> Any:
     value = entries.get(key) if type(entries) is dict else None
-    if type(value) is not kind:
+    if type(value) is not expected:
         raise _NotAnEnvelope(f'"{key}" is missing or of the wrong type')
     return value
 
 
-def _optional(entries: dict[str, Any], key: str, kind: type) -> Any:
-    return None if entries.get(key) is None else _required(entries, key, kind)
+def _optional(entries: dict[str, Any], key: str, expected: type) -> Any:
+    return None if entries.get(key) is None else _required(entries, key, expected)
 
 
 def _texts(envelope: dict[str, Any], key: str) -> tuple[str, ...]:
@@ -187,7 +187,7 @@ def _time_ms(stamp: str) -> int:
 
 
 class Repeats:
-    """Knows a dead letter that at-least-once delivery wrote again. Repeats follow closely, so it forgets."""
+    """Spots a letter that at-least-once delivery wrote twice. Copies lie close, so it forgets old ones."""
 
     _REMEMBERED = 250_000
 

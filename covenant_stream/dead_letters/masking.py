@@ -36,7 +36,8 @@ class _Mask:
     def __init__(self, roots: Sequence[Field], then: Iterable[str], suspect: bool) -> None:
         """`roots` are the given versions of the model: the last gives the shape, and any can hide a field.
 
-        `suspect`: a given contract has sensitive fields, and may be this one under another name.
+        `then` has the fields that were sensitive when the letters were written. `suspect` means that a given
+        contract has sensitive fields, and may be this one under another name.
         """
         self.root = roots[-1] if roots else None
         now = {label for root in roots for label, field in root.walk() if field.sensitive}
@@ -71,17 +72,17 @@ class _Mask:
     def value(self, value: Any, field: Field | None, label: str) -> Any:
         if field is None or label in self._labels:
             return HIDDEN
-        kind = type(value)
-        wanted = ("array",) if kind is list else ("object", "map") if kind is dict else ()
+        value_type = type(value)
+        wanted = ("array",) if value_type is list else ("object", "map") if value_type is dict else ()
         field = next((each for each in field.one_of if each.type in wanted), field)
-        if kind is dict and field.type == "object":
+        if value_type is dict and field.type == "object":
             return {
                 key: self.value(each, field.fields.get(key), join_path(label, key))
                 for key, each in value.items()
             }
-        if kind is dict and field.values and not self._names_a_key(label):
+        if value_type is dict and field.values and not self._names_a_key(label):
             return {key: self.value(each, field.values, join_path(label, "*")) for key, each in value.items()}
-        if kind is list and field.items:
+        if value_type is list and field.items:
             return [self.value(each, field.items, f"{label}[]") for each in value]
         undeclared_inside = bool(wanted) and field.type not in ("any", *wanted)
         return HIDDEN if undeclared_inside or (value is not None and self._holds_sensitive(label)) else value
@@ -198,7 +199,7 @@ class Shown:
         return "\n".join(filter(None, parts)).casefold()
 
     def _undeclared(self, data: bytes | None) -> str | None:
-        """Keys and headers are often copies of a field."""
+        """A key or a header as text. It often copies a field, so it is hidden if any field is sensitive."""
         if data is None:
             return None
         return HIDDEN if self._mask.conceals else _text(data[:1024])
@@ -222,9 +223,9 @@ class Masker:
         self._masks: dict[tuple[str, str, tuple[str, ...]], _Mask] = {}
 
     def show(self, letter: Letter) -> Shown:
-        kind = (letter.contract_id, letter.model, letter.sensitive)
-        if (mask := self._masks.get(kind)) is None:
+        key = (letter.contract_id, letter.model, letter.sensitive)
+        if (mask := self._masks.get(key)) is None:
             if len(self._masks) >= self._KEPT_MASKS:
                 self._masks.clear()
-            mask = self._masks[kind] = _Mask(self._roots.get(kind[:2], ()), letter.sensitive, self._suspect)
+            mask = self._masks[key] = _Mask(self._roots.get(key[:2], ()), letter.sensitive, self._suspect)
         return Shown(letter, mask)

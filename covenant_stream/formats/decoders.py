@@ -3,18 +3,14 @@
 Each format is imported when first needed, so a gate for plain JSON pays for none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.contract.model import Model
+from covenant_stream.engine.batch import Decoder
 from covenant_stream.errors import CovenantError
 from covenant_stream.formats.wire import StillAskingError
-
-if TYPE_CHECKING:
-    from covenant_stream.contract.model import Model
-    from covenant_stream.engine.batch import Decoder
 
 Result = TypeVar("Result")
 

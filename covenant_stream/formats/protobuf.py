@@ -169,10 +169,8 @@ class ProtobufReaders:
         return found
 
     def _reader(self, descriptor: Any) -> Reader:
-        parse, convert = (
-            self._classes[descriptor.full_name].FromString,
-            self._message(descriptor, self._shape),
-        )
+        parse = self._classes[descriptor.full_name].FromString
+        convert = self._message(descriptor, self._shape)
 
         def read(data: bytes, at: int) -> Any:
             try:

@@ -74,6 +74,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class RegistryClient:
+    """Owns the registry's URLs and credentials. `SchemaCache` calls `schema`, which tries each URL."""
+
     def __init__(self, options: DecodingOptions) -> None:
         self._servers = [_server(url.strip()) for url in (options.schema_registry or "").split(",")]
         self._user = options.schema_registry_user
@@ -122,14 +124,14 @@ class RegistryClient:
         if status == 404 and reply.get("error_code") == _SCHEMA_NOT_FOUND:
             return None
         self._require_schema(path, status, reply)
-        kind = str(reply.get("schemaType") or "AVRO")
-        schema = self._with_references(kind, reply, self._reply)
-        if kind != "PROTOBUF":
+        schema_type = str(reply.get("schemaType") or "AVRO")
+        schema = self._with_references(schema_type, reply, self._reply)
+        if schema_type != "PROTOBUF":
             return schema
-        serialized = self._with_references(kind, self._serialized_reply(path), self._serialized_reply)
+        serialized = self._with_references(schema_type, self._serialized_reply(path), self._serialized_reply)
         return schema._replace(serialized=None if serialized == schema else serialized)
 
-    def _with_references(self, kind: str, root: _Reply, fetch: Callable[[str], _Reply]) -> Schema:
+    def _with_references(self, schema_type: str, root: _Reply, fetch: Callable[[str], _Reply]) -> Schema:
         found: dict[str, str] = {}
         seen: set[str] = set()
 
@@ -138,7 +140,7 @@ class RegistryClient:
                 subject, version = (quote(str(reference.get(key)), safe="") for key in ("subject", "version"))
                 path = f"/subjects/{subject}/versions/{version}"
                 # One Avro subject can be referred to by several names; a Protobuf name is a file of its own.
-                if (key := str(reference.get("name")) if kind == "PROTOBUF" else path) in seen:
+                if (key := str(reference.get("name")) if schema_type == "PROTOBUF" else path) in seen:
                     continue
                 seen.add(key)
                 if len(seen) > _MAX_REFERENCES:
@@ -148,9 +150,9 @@ class RegistryClient:
                 found[key] = referred["schema"]
 
         # JSON is judged by the contract alone, so its schema's parts are not needed.
-        if kind != "JSON":
+        if schema_type != "JSON":
             collect(root)
-        return Schema(kind, root["schema"], tuple(found.items()))
+        return Schema(schema_type, root["schema"], tuple(found.items()))
 
     def _reply(self, path: str) -> _Reply:
         return self._require_schema(path, *self._get(path))

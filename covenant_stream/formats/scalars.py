@@ -1,4 +1,4 @@
-"""Numbers and bytes that stand for something else, as the JSON values that a contract's types take."""
+"""Turns encoded dates, times, decimals and bytes into the JSON values that a contract's types take."""
 
 import base64
 import math
@@ -54,7 +54,7 @@ def timestamp_reader(digits: int) -> Convert:
 
 
 def scaled(unscaled: bytes, scale: int) -> Any:
-    """Of a big-endian, two's-complement integer. With no fraction, it is an integer too."""
+    """The decimal whose digits are a big-endian, signed integer. With no fraction, it is an `int`."""
     if not 0 < len(unscaled) <= _MAX_DECIMAL_BYTES or abs(scale) > _MAX_SCALE:
         return Opaque(f"<decimal of {len(unscaled)} bytes at scale {scale}>")
     number = int.from_bytes(unscaled, signed=True)

@@ -1,4 +1,4 @@
-"""Remembers a registry's answers, and keeps the asking slow enough for it and brief enough for the caller."""
+"""Caches a registry's answers, limits how often it is asked, and limits how long the caller waits."""
 
 import math
 import time
@@ -23,12 +23,12 @@ MAX_SCHEMAS, MAX_UNKNOWN = 1000, 100_000
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.25, 5.0
 _RECHECK_SECONDS = 0.5
 _NEW_AGAIN_SECONDS = 60.0
-"""An unknown id that keeps coming gets no second grace, which would hold up the route again and again."""
+"""An unknown id that keeps coming is not waited for a second time, or it would keep holding up the route."""
 
 SchemaId = int | UUID
 
 
-class _Doubt(NamedTuple):
+class _Miss(NamedTuple):
     """When the registry first and last said that it has no such schema."""
 
     first: float
@@ -36,14 +36,14 @@ class _Doubt(NamedTuple):
 
 
 class SchemaCache:
-    """Call `begin` before each attempt at a batch, and `finish` after reading it."""
+    """Gives schemas by id. Call `begin` before each attempt at a batch, and `finish` after reading it."""
 
     def __init__(self, client: RegistryClient, trusted: bool) -> None:
         self.trusted = trusted
         """Whether "not found" is believed. The wrong registry says it of every id, as may a missing ACL."""
         self._client = client
         self._schemas: dict[SchemaId, Schema] = {}
-        self._doubts: dict[SchemaId, _Doubt] = {}
+        self._unconfirmed: dict[SchemaId, _Miss] = {}
         self._unknown: dict[SchemaId, float] = {}
         self._missing: set[SchemaId] = set()
         self._asking: tuple[SchemaId, Future[Schema | None]] | None = None
@@ -59,7 +59,7 @@ class SchemaCache:
         # Nothing is forgotten between attempts at one batch, or a batch with many ids might never end.
         if self._finished:
             self._began = now
-            self._doubts.clear()
+            self._unconfirmed.clear()
             for oldest in list(islice(self._schemas, max(0, len(self._schemas) - MAX_SCHEMAS))):
                 del self._schemas[oldest]
         self._finished = False
@@ -73,15 +73,15 @@ class SchemaCache:
         return self._schemas.get(identifier)
 
     def finish(self) -> bool:
-        """Gives the batch's missing ids their grace, all in the same few seconds.
+        """Asks again about the batch's missing ids, all together, until `GRACE_SECONDS` have passed.
 
         False if one has turned up, so that the batch must be read again. May raise `UnavailableError`.
         """
-        while (doubted := next(filter(self._missing.__contains__, self._doubts), None)) is not None:
+        while (unconfirmed := next(filter(self._missing.__contains__, self._unconfirmed), None)) is not None:
             if time.monotonic() >= self._deadline:
-                raise StillAskingError(f"waiting for {self._client.name} to learn of schema {doubted}")
-            due = self._doubts[doubted].last + _RECHECK_SECONDS
-            self._await_answer(*(self._asking or self._ask(doubted, due)))
+                raise StillAskingError(f"waiting for {self._client.name} to learn of schema {unconfirmed}")
+            due = self._unconfirmed[unconfirmed].last + _RECHECK_SECONDS
+            self._await_answer(*(self._asking or self._ask(unconfirmed, due)))
         self._finished = not any(identifier in self._schemas for identifier in self._missing)
         self._missing.clear()
         return self._finished
@@ -95,7 +95,7 @@ class SchemaCache:
         return UnavailableError(self._failure)
 
     def _answered(self, identifier: SchemaId) -> bool:
-        if identifier in self._schemas or identifier in self._doubts:
+        if identifier in self._schemas or identifier in self._unconfirmed:
             return True
         return self._began - self._unknown.get(identifier, -math.inf) <= UNKNOWN_SECONDS
 
@@ -128,23 +128,23 @@ class SchemaCache:
             return
         self.trusted = True
         self._schemas[identifier] = schema
-        self._doubts.pop(identifier, None)
+        self._unconfirmed.pop(identifier, None)
         self._unknown.pop(identifier, None)
 
     def _note_miss(self, identifier: SchemaId) -> None:
         """Each entry is taken out and put back, which keeps the one that was asked longest ago in front."""
         now = time.monotonic()
         self._misses_paid_at = max(self._misses_paid_at, now) + 1 / MISSES_PER_SECOND
-        first = self._doubts.pop(identifier, _Doubt(now, now)).first
+        first = self._unconfirmed.pop(identifier, _Miss(now, now)).first
         still_unknown = now - self._unknown.pop(identifier, -math.inf) < _NEW_AGAIN_SECONDS
         if not still_unknown and now - first < GRACE_SECONDS:
-            self._doubts[identifier] = _Doubt(first, now)
+            self._unconfirmed[identifier] = _Miss(first, now)
         elif self.trusted:
             self._unknown[identifier] = now
             if len(self._unknown) > MAX_UNKNOWN:
                 del self._unknown[next(iter(self._unknown))]
         else:
-            self._doubts[identifier] = _Doubt(first, now)
+            self._unconfirmed[identifier] = _Miss(first, now)
             self._back_off(
                 f"{self._client.name} has no schema {identifier}, and has given us no other schema yet: "
                 "check that it is the producers' registry and that we may read its schemas; "

@@ -5,20 +5,16 @@ from typing import Any, NamedTuple
 
 from covenant_stream.contract.wording import as_json, printable, quoted
 from covenant_stream.engine.batch import Batch, Decoded, Headers
-from covenant_stream.engine.reading import (
-    MAX_RECORD_BYTES,
-    Unreadable,
-    read_json,
-)
+from covenant_stream.engine.reading import MAX_RECORD_BYTES, Unreadable, read_json
 from covenant_stream.formats.schema_cache import MAX_SCHEMAS, SchemaCache, SchemaId
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import (
     PREFIX_BYTES,
+    SCHEMA_HEADER,
     MalformedError,
     Reader,
     Schema,
     UnusableSchemaError,
-    schema_header,
     schema_id,
 )
 
@@ -43,6 +39,8 @@ def rendered(record: Any) -> bytes:
 
 
 class ValueDecoder:
+    """A `Decoder` for one model. It compiles a reader for each schema that it meets, and keeps it."""
+
     def __init__(self, shape: Shape, schemas: SchemaCache | None, framed_only: bool = False) -> None:
         self._shape = shape
         self._schemas = schemas
@@ -92,7 +90,8 @@ class ValueDecoder:
         return Decoded(records, render=render)
 
     def _format(self, payload: bytes, headers: Headers | None) -> _Format:
-        header = schema_header(headers) if headers else None
+        # Of several such headers the last counts, as in Java's deserializers.
+        header = dict(headers).get(SCHEMA_HEADER) if headers else None
         if self._schemas is None:
             if header is None:
                 return self._plain
@@ -115,30 +114,30 @@ class ValueDecoder:
             if (schema := schemas.schema(identifier)) is None:
                 raise MalformedError(f"the schema registry has no schema {identifier}")
             try:
-                self._compiled[identifier] = (schema.kind, self._compile(schema))
+                self._compiled[identifier] = (schema.type, self._compile(schema))
             except UnusableSchemaError as error:
                 raise schemas.reject(identifier, printable(str(error))) from error
             except RecursionError:
                 raise schemas.reject(identifier, "it is nested too deeply") from None
-        kind, reader_for = self._compiled[identifier]
-        fault = f"not valid {_NAMES[kind]} for schema {identifier}: "
+        schema_type, reader_for = self._compiled[identifier]
+        fault = f"not valid {_NAMES[schema_type]} for schema {identifier}: "
         if in_header:
-            return _Format(reader_for(frame[end:]), 0, kind == "JSON", fault)
-        return _Format(reader_for(None), end, kind == "JSON", fault)
+            return _Format(reader_for(frame[end:]), 0, schema_type == "JSON", fault)
+        return _Format(reader_for(None), end, schema_type == "JSON", fault)
 
     def _compile(self, schema: Schema) -> _ReaderFor:
-        if schema.kind == "JSON":
+        if schema.type == "JSON":
             return lambda _: self._read_json
-        if schema.kind == "AVRO":
+        if schema.type == "AVRO":
             from covenant_stream.formats.avro import avro_reader
 
             read = avro_reader(schema, self._shape)
             return lambda _: read
-        if schema.kind == "PROTOBUF":
+        if schema.type == "PROTOBUF":
             from covenant_stream.formats.protobuf import ProtobufReaders
 
             return ProtobufReaders(schema, self._shape).reader_for
-        raise UnusableSchemaError(f"its type is {quoted(schema.kind)}, not Avro, Protobuf or JSON Schema")
+        raise UnusableSchemaError(f"its type is {quoted(schema.type)}, not Avro, Protobuf or JSON Schema")
 
     def _read_json(self, payload: bytes, start: int) -> Any:
         value = read_json(payload[start:], self._shape.exact_digits)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from covenant_stream.engine.batch import Headers
 from covenant_stream.errors import Pending
 
 SCHEMA_HEADER = "__value_schema_id"
@@ -25,7 +24,7 @@ class UnusableSchemaError(Exception):
 
 
 class Schema(NamedTuple):
-    kind: str
+    type: str
     """AVRO, JSON or PROTOBUF."""
     text: str
     references: tuple[tuple[str, str], ...] = ()
@@ -49,14 +48,6 @@ def rest_of_varint(data: bytes, at: int, first: int) -> tuple[int, int]:
 def signed_varint(data: bytes, at: int) -> tuple[int, int]:
     number, at = (data[at], at + 1) if data[at] < 128 else rest_of_varint(data, at + 1, data[at])
     return (number >> 1) ^ -(number & 1), at
-
-
-def schema_header(headers: Headers) -> bytes | None:
-    """The last one, as Java's deserializers take."""
-    for name, value in reversed(headers):
-        if name == SCHEMA_HEADER:
-            return value
-    return None
 
 
 def schema_id(frame: bytes) -> tuple[int | UUID, int]:

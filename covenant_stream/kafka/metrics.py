@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -15,41 +16,36 @@ class WorkerMetrics:
     """Registers the metrics once for a process. Routes write to them through `RouteMetrics`."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
+        by_topic: dict[str, Any] = {"labelnames": ["topic"], "registry": registry}
         self.lag = Gauge(
             "covenant_consumer_lag",
             "Offsets between the committed one and the end, for this worker's partitions.",
             ["topic", "partition"],
             registry=registry,
         )
-        self.commits = Counter("covenant_commits", "Cycles committed.", ["topic"], registry=registry)
-        self.aborts = Counter("covenant_aborts", "Cycles rolled back.", ["topic"], registry=registry)
+        self.commits = Counter("covenant_commits", "Cycles committed.", **by_topic)
+        self.aborts = Counter("covenant_aborts", "Cycles rolled back.", **by_topic)
         self.lost = Counter(
             "covenant_records_lost_to_retention",
             "Records deleted from the raw topic before they were judged.",
-            ["topic"],
-            registry=registry,
+            **by_topic,
         )
         self.last_commit = Gauge(
             "covenant_last_commit_timestamp_seconds",
             "When the route last committed, or else when it started.",
-            ["topic"],
-            registry=registry,
+            **by_topic,
         )
         self.heartbeat = Gauge(
             "covenant_heartbeat_timestamp_seconds",
             "When the route's loop last turned, with or without records.",
-            ["topic"],
-            registry=registry,
+            **by_topic,
         )
-        self.ready = Gauge(
-            "covenant_route_ready", "0 while /readyz names this route.", ["topic"], registry=registry
-        )
+        self.ready = Gauge("covenant_route_ready", "0 while /readyz names this route.", **by_topic)
         self.latency = Histogram(
             "covenant_end_to_end_latency_seconds",
             "From a record's timestamp to its commit, for the first record of each batch.",
-            ["topic"],
             buckets=_LATENCY_BUCKETS,
-            registry=registry,
+            **by_topic,
         )
 
 

@@ -1,4 +1,4 @@
-"""Looks at a record for a sign that its equal could be in another worker's partition."""
+"""Checks whether records with the same unique key could land in different partitions."""
 
 from typing import Any
 

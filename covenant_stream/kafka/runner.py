@@ -11,16 +11,16 @@ from confluent_kafka import Producer
 
 from covenant_stream.config.route import Route
 from covenant_stream.contract.model import UniqueWindow
+from covenant_stream.dead_letters.file_writer import DeadLetterFile
 from covenant_stream.errors import CovenantError, Pending, UnavailableError
 from covenant_stream.gate.gate import Gate
 from covenant_stream.gate.signals import Signals
 from covenant_stream.kafka.client.clients import open_client
 from covenant_stream.kafka.client.cluster import Cluster
-from covenant_stream.kafka.default_group_check import check_default_group
 from covenant_stream.kafka.delivery.changelog import ChangelogTopic
 from covenant_stream.kafka.delivery.claims import ClaimKeeper
 from covenant_stream.kafka.delivery.cycle import Cycle
-from covenant_stream.kafka.delivery.dispatch import Dispatcher, LineFile
+from covenant_stream.kafka.delivery.dispatch import Dispatcher
 from covenant_stream.kafka.delivery.ports import Clock
 from covenant_stream.kafka.delivery.session import Session, SessionWatcher
 from covenant_stream.kafka.delivery.source import GroupSource
@@ -30,7 +30,7 @@ from covenant_stream.kafka.delivery.writers import AtLeastOnce, Writer
 from covenant_stream.kafka.metrics import RouteMetrics
 from covenant_stream.kafka.partition_key_check import scattered_key
 from covenant_stream.kafka.progress import Progress
-from covenant_stream.kafka.provisioning import prepare_outputs
+from covenant_stream.kafka.startup_checks import check_default_group, prepare_outputs
 from covenant_stream.kafka.trail import open_trail
 from covenant_stream.observe.health import Probe
 from covenant_stream.observe.observer import Observer
@@ -44,7 +44,7 @@ _KEY_SAMPLE_SECONDS = 1.0
 
 
 class RouteRunner(SessionWatcher):
-    """Build it, `check` it, `run` it, and `close` it whatever happened."""
+    """Owns one route's gate, clients and session. Call `check`, then `run`, and `close` in any case."""
 
     def __init__(self, route: Route, observers: list[Observer], metrics: RouteMetrics, probe: Probe) -> None:
         self.route = route
@@ -52,7 +52,7 @@ class RouteRunner(SessionWatcher):
         self._clock = Clock()
         self._cleanup = ExitStack()
         self._changelog: ChangelogTopic | None = None
-        self._unkept_window: DurableWindow | None = None
+        self._new_window: DurableWindow | None = None
         self._keeps_claims = False
         self._next_key_sample = 0.0
         self._cluster = self._cleanup.enter_context(Cluster(route.connection))
@@ -66,7 +66,7 @@ class RouteRunner(SessionWatcher):
         prepare_outputs(cluster, route)
         check_default_group(cluster, route, self.group)
         self._changelog = ChangelogTopic(cluster, route.raw, self.group)
-        if self._unkept_window is not None:
+        if self._new_window is not None:
             self._changelog.prepare(self._gate.contract.policy.unique_window.duration_ms)
         source = GroupSource(cluster, self._raw, route.valid, self.group, self._metrics.lost.inc)
         self._source = self._cleanup.enter_context(closing(source))
@@ -128,11 +128,9 @@ class RouteRunner(SessionWatcher):
         """Asked for once, so that the offsets and the shared store's claims are of the same topic."""
         return TopicIdentity(self._cluster, self.route.raw)
 
-    def _dead_letters(self) -> str | LineFile:
+    def _dead_letters(self) -> str | DeadLetterFile:
         if self.route.dlq is None:
             return self.route.outputs[-1]
-        from covenant_stream.dead_letters.file_writer import DeadLetterFile
-
         return self._cleanup.enter_context(closing(DeadLetterFile(self.route.dlq)))
 
     def _open_writer(self) -> Writer:
@@ -167,8 +165,8 @@ class RouteRunner(SessionWatcher):
 
         if self._changelog is not None:
             self._changelog.prepare(limits.duration_ms)
-        self._unkept_window = MemoryWindow(limits)
-        return self._unkept_window
+        self._new_window = MemoryWindow(limits)
+        return self._new_window
 
     def _follow_reload(self) -> None:
         contract = self._gate.contract
@@ -184,9 +182,9 @@ class RouteRunner(SessionWatcher):
         self._keep_claims()
 
     def _keep_claims(self) -> None:
-        if self._unkept_window is not None and self._changelog is not None:
-            self._session.keep_claims(ClaimKeeper(self._unkept_window, self._changelog, self._writer))
-            self._unkept_window, self._keeps_claims = None, True
+        if self._new_window is not None and self._changelog is not None:
+            self._session.keep_claims(ClaimKeeper(self._new_window, self._changelog, self._writer))
+            self._new_window, self._keeps_claims = None, True
 
     def _sample_keys(self, cycle: Cycle) -> None:
         self._next_key_sample = time.monotonic() + _KEY_SAMPLE_SECONDS

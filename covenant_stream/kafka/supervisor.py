@@ -43,6 +43,8 @@ def run_routes(routes: Sequence[Route], http: tuple[str, int] | None, signals: S
 
 
 class Supervisor:
+    """Owns a thread for each route. `run` starts them once all are checked, and drains them on a stop."""
+
     def __init__(self, runners: Sequence[RouteRunner], signals: Signals) -> None:
         self._signals = signals
         self._failures: list[Exception] = []

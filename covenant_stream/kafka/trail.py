@@ -1,4 +1,4 @@
-"""The enforcement log of a route, in a file or in a topic."""
+"""The trail of a route, in a file or in a topic."""
 
 import time
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def open_trail(route: Route, cluster: Cluster, options: GateOptions, contract: C
 
 
 class TrailTopic:
-    """Keyed by the raw topic, so that all of a route's workers write in one order.
+    """Writes the trail keyed by the raw topic, so that all of a route's workers write in one order.
 
     It has a producer of its own: an entry must survive the rollback of a transaction.
     """
@@ -79,7 +79,9 @@ class TrailTopic:
             if not self._unacknowledged:
                 self._waiting_since = time.monotonic()
             elif time.monotonic() - self._waiting_since > STUCK_SECONDS:
-                lines = self._replace_producer() + lines
+                stuck, lines = self._producer, self._unacknowledged + lines
+                self._connect()
+                discard(stuck)
             for line in lines:
                 self._producer.produce(self._name, line, self._key)
                 self._unacknowledged.append(line)
@@ -97,13 +99,6 @@ class TrailTopic:
 
     def close(self) -> None:
         self._flush(_CLOSE_SECONDS)
-
-    def _replace_producer(self) -> list[bytes]:
-        """Gives the lines to send again."""
-        stuck, lines = self._producer, self._unacknowledged
-        self._connect()
-        discard(stuck)
-        return lines
 
     def _flush(self, seconds: float) -> None:
         self.write([])  # Replaces a stuck producer, which would never flush.

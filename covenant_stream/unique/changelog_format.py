@@ -1,4 +1,4 @@
-"""The changelog's entry format, which docs/uniqueness.md sets out."""
+"""The format of an entry in the changelog: a header with a checksum, then the claims as four columns."""
 
 import struct
 import zlib

@@ -21,7 +21,7 @@ _HUGE_FROM = 1 << 22
 
 
 class Pages:
-    """A sliding or growing NumPy array needs its size twice over while it is copied; this does not."""
+    """An array that can free its start while it is copied. A plain NumPy array needs twice its size."""
 
     def __init__(self, code: str, capacity: int, searched: bool = False) -> None:
         """An array that is `searched` at random asks for huge pages, which waste up to 2 MB."""
@@ -54,7 +54,7 @@ _ROOMY_BUCKETS = 1 << 20
 
 
 class ClaimLog:
-    """Positions from `start` to `end` are held. Whatever adds or rearranges claims may renumber them."""
+    """Holds the claims at positions `start` to `end`. Adding or rearranging claims may renumber them."""
 
     def __init__(self) -> None:
         self.start = self.end = _FIRST

@@ -66,7 +66,7 @@ def lane_of(partition: int) -> int:
 
 
 def marker_of(lane: int, offset: int) -> Fingerprint:
-    """The fingerprint whose claim says that the record at this place has lost its keys."""
+    """The fingerprint of a marker: a log row which says that the record at this place freed its keys."""
     return _HALVES.unpack(xxh3_128_digest(b"released" + _HALVES.pack(lane, offset)))
 
 

@@ -1,6 +1,7 @@
 """The uniqueness window of one process. docs/uniqueness.md gives its rules."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,18 +9,69 @@ from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.engine.batch import Origins
 from covenant_stream.unique.changelog_format import load_entry, pack_entries
 from covenant_stream.unique.claim_log import ClaimLog
+from covenant_stream.unique.duplicates import stage
 from covenant_stream.unique.fingerprints import LANE_BITS, LANE_MASK, lane_of
-from covenant_stream.unique.staging import stage
-from covenant_stream.unique.stream_time import StreamClock
 from covenant_stream.unique.window import Claims, Duplicate, Entry
 
 # Work on the whole log waits until one claim in so many has changed, which keeps its cost per claim constant.
 _SCAN_SHARE = 8
 _SORT_SHARE = 4
 
+_SAMPLES = 9
+_NO_PARTITION = -1
+
+
+class StreamClock:
+    """The slowest partition's time. Each has the median of its latest timestamps, to ignore wild ones."""
+
+    def __init__(self) -> None:
+        self._recent: defaultdict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._times: dict[int, int | None] = {}
+        self.idle: set[int] = set()
+
+    def assign(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            self._times.setdefault(partition, None)
+
+    def revoke(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
+            self._recent.pop(partition, None)
+            self._times.pop(partition, None)
+            self.idle.discard(partition)
+
+    def observe(self, origins: Origins, times: Sequence[int] | None) -> None:
+        """`times` is as `Origins.arrivals` gives it."""
+        partitions = origins.partitions
+        heard = {_NO_PARTITION} if partitions is None else set(partitions)
+        self.idle -= heard
+        if times is None:
+            self._times.update(dict.fromkeys(heard, origins.now_ms))
+            return
+        recent = self._recent
+        if partitions is None or len(heard) == 1:
+            recent[min(heard)].extend(times[-_SAMPLES:])
+        else:
+            for partition, time in zip(partitions, times, strict=True):
+                recent[partition].append(time)
+        for partition in heard:
+            samples = sorted(recent[partition])
+            self._times[partition] = samples[(len(samples) - 1) // 2] if len(samples) > 1 else None
+
+    def time(self) -> int | None:
+        """None while a partition with records to read has not shown where it is."""
+        busy = [time for partition, time in self._times.items() if partition not in self.idle]
+        if not busy:
+            # Not the wall clock: a pause in a backfill of old records must not empty the window.
+            return max((time for time in self._times.values() if time is not None), default=None)
+        known = [time for time in busy if time is not None]
+        return min(known) if len(known) == len(busy) else None
+
 
 class MemoryWindow:
-    """A `DurableWindow`. With no limits it checks a file: nothing expires, and blocked records claim too."""
+    """A `DurableWindow` that owns a log of claims, and a clock that says when they expire.
+
+    With no limits it checks a file: nothing expires, and blocked records claim their keys too.
+    """
 
     def __init__(self, limits: UniqueWindow | None) -> None:
         self._limits = limits
@@ -110,7 +162,7 @@ class MemoryWindow:
         self._forget_oldest_offsets()
 
     def advance(self, idle: list[int], now_ms: int) -> None:
-        self._clock.set_idle(idle)
+        self._clock.idle = set(idle)
         self._slide()
 
     def oldest_offsets(self) -> Mapping[int, int]:
@@ -168,38 +220,38 @@ class MemoryWindow:
             self._restored_since_sort = 0
             self._forget_oldest_offsets()
         time = self._clock.time()
-        horizon = 0 if time is None else max(time - limits.duration_ms, 0) << LANE_BITS
-        if horizon:
-            self._expire_oldest(horizon)
+        cutoff = 0 if time is None else max(time - limits.duration_ms, 0) << LANE_BITS
+        if cutoff:
+            self._expire_oldest(cutoff)
             if self._added_since_sweep * _SCAN_SHARE > len(log):
-                self._sweep(horizon)
+                self._sweep(cutoff)
         while (excess := len(log) - limits.max_keys) > 0:
             stamps = log.rows(log.start, log.start + excess).stamps
-            expired = np.flatnonzero(stamps < horizon)
+            expired = np.flatnonzero(stamps < cutoff)
             early = int(expired[0]) if len(expired) else excess
             self.evicted_early += early
             self._drop_oldest(early)
-            self._expire_oldest(horizon)
+            self._expire_oldest(cutoff)
 
-    def _expire_oldest(self, horizon: int) -> None:
+    def _expire_oldest(self, cutoff: int) -> None:
         log = self._log
-        while len(log) and log.stamp(log.start) < horizon:
+        while len(log) and log.stamp(log.start) < cutoff:
             stamps = next(log.chunks(log.start, log.end)).stamps
-            count = int((stamps >= horizon).argmax()) or len(stamps)
+            count = int((stamps >= cutoff).argmax()) or len(stamps)
             self._note_expired(int(stamps[:count].max()))
             self._drop_oldest(count)
 
-    def _sweep(self, horizon: int) -> None:
+    def _sweep(self, cutoff: int) -> None:
         """Expire the claims that are stuck behind a later one, once they are worth a pass over the log."""
         log = self._log
         self._added_since_sweep = count = newest = 0
         for rows in log.chunks(log.start, log.end):
-            expired = rows.stamps[rows.stamps < horizon]
+            expired = rows.stamps[rows.stamps < cutoff]
             count += len(expired)
             newest = int(expired.max(initial=newest))
         if count * _SCAN_SHARE > len(log):
             self._note_expired(newest)
-            log.keep(lambda stamps: stamps >= horizon)
+            log.keep(lambda stamps: stamps >= cutoff)
             self._forget_oldest_offsets()
 
     def _note_expired(self, stamp: int) -> None:

@@ -1,15 +1,20 @@
-"""A uniqueness window that any number of workers share in Redis or Valkey. docs/uniqueness.md argues it."""
+"""A uniqueness window that workers share in Redis or Valkey. docs/uniqueness.md gives its rules."""
 
+import logging
+import re
 import secrets
 import struct
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
 from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from covenant_stream.contract.model import UniqueWindow
-from covenant_stream.errors import CovenantError, Pending
+from covenant_stream.errors import CovenantError, Pending, UnavailableError, import_extra
 from covenant_stream.unique.fingerprints import keys_by_record
-from covenant_stream.unique.redis_store import RedisStore
 from covenant_stream.unique.window import Claims, Duplicate
 
 FORMAT_VERSION = 1
@@ -25,13 +30,122 @@ _RECORD = struct.Struct("<IiQQBH")
 _KEY = struct.Struct("<qqHB")
 _PLAIN, _BARRED, _RELEASING, _REPLACING = range(4)
 
+log = logging.getLogger(__name__)
+
+_SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
+_CONNECT_SECONDS = 3
+_REPLY_SECONDS = 10
+_TRANSIENT_STATES = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|MASTERDOWN|LOADING)\b")
+_BAD_URL = (
+    "the unique store's URL is not valid: write redis://[USER:PASSWORD@]HOST[:PORT][/DB] "
+    "(rediss:// for TLS), with any of / ? # @ [ ] % in the password percent-encoded, "
+    "and only options that redis-py knows"
+)
+
+
+class RedisStore:
+    """Owns the connection, and runs the scripts. No message or traceback from here holds the password."""
+
+    def __init__(self, url: str) -> None:
+        self._redis = import_extra("redis", "redis", "a shared uniqueness store")
+        try:
+            url, self.address, self._secrets = _read_url(url)
+            self._client = self._open(url)
+        except (ValueError, TypeError):
+            raise CovenantError(_BAD_URL) from None
+        folder = files(__package__) / "redis_scripts"
+        shared = (folder / "store.lua").read_text("utf-8")
+        self._scripts = {
+            name: self._client.register_script(shared + (folder / f"{name}.lua").read_text("utf-8"))
+            for name in ("reserve", "settle")
+        }
+
+    def run(self, script: str, key: str, *arguments: int | bytes) -> Any:
+        with self._explained():
+            return self._scripts[script]([key], arguments)
+
+    def check_server(self) -> None:
+        with self._explained():
+            try:
+                info = self._client.info()
+            except self._redis.ResponseError:
+                return  # Hosted servers and narrow ACLs may withhold INFO, which is only advice here.
+        if info.get("cluster_enabled"):
+            raise CovenantError(
+                f"the unique store at {self.address} is a Redis Cluster: use a single primary"
+            )
+        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+            log.warning(
+                "the unique store at %s evicts keys when full, and a repeat of one would pass unnoticed: "
+                "set its maxmemory-policy to noeviction",
+                self.address,
+            )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _open(self, url: str) -> Any:
+        client = self._redis.Redis.from_url(
+            url,
+            socket_connect_timeout=_CONNECT_SECONDS,
+            socket_timeout=_REPLY_SECONDS,
+            # The caller retries, between polls, so that an outage does not cost it its partitions.
+            retry=self._redis.retry.Retry(self._redis.backoff.NoBackoff(), 0),
+        )
+        pool = client.connection_pool
+        pool.connection_kwargs["decode_responses"] = False
+        with self._explained():
+            pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options; it does not connect.
+        return client
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        errors = self._redis.exceptions
+        try:
+            yield
+        except errors.RedisError as error:
+            store, reason = f"the unique store at {self.address}", str(error)
+            for secret in self._secrets:
+                reason = reason.replace(secret, "***")
+            if isinstance(error, errors.AuthenticationError):
+                raise UnavailableError(f"{store} refused the user name or password in its URL") from None
+            transient = (
+                errors.ConnectionError,
+                errors.TimeoutError,
+                errors.ReadOnlyError,
+                errors.OutOfMemoryError,
+                errors.MasterDownError,
+            )
+            if isinstance(error, transient) or _TRANSIENT_STATES.search(str(error)):
+                # After a failover the address leads to the new primary, but only for a new connection.
+                self._client.connection_pool.disconnect()
+                raise UnavailableError(f"{store} is unavailable: {reason}") from None
+            raise CovenantError(f"{store} refused a request: {reason}") from None
+
+
+def _read_url(url: str) -> tuple[str, str, list[str]]:
+    """The URL as redis-py takes it, an address that is safe to show, and its secrets."""
+    parts = urlsplit(url)
+    options = parse_qs(parts.query)
+    # An @ after the host means that a / ? or # in the password was taken for the host's end.
+    if parts.scheme not in _SCHEMES or "@" in parts.path + parts.query or parts.fragment:
+        raise ValueError
+    if parts.scheme == "unix":
+        address = parts.path
+    elif parts.hostname and re.fullmatch(r"/?\d*", parts.path):
+        address = f"{parts.hostname}:{parts.port or 6379}"
+    else:
+        raise ValueError
+    secrets = [unquote(parts.password or ""), *options.get("password", []), *options.get("ssl_password", [])]
+    return _SCHEMES[parts.scheme] + ":" + url.partition(":")[2], address, [text for text in secrets if text]
+
 
 class ContendedError(Pending):
     """A key is reserved by a worker that has yet to commit. Commit what is staged, then offer it again."""
 
 
 class RedisWindow:
-    """A `Window`. All workers of one route use one `namespace`, and nothing else uses it."""
+    """A `Window` whose `claim` reserves keys and `commit` confirms them. Each route has its `namespace`."""
 
     def __init__(self, url: str, namespace: str, limits: UniqueWindow, lease_ms: int = LEASE_MS) -> None:
         self._store = RedisStore(url)
@@ -78,7 +192,7 @@ class RedisWindow:
         ]
 
     def commit(self) -> None:
-        """After an `UnavailableError`, the next call of any kind finishes the job, `abort` included."""
+        """After an `UnavailableError`, the next call to any method finishes the job, `abort` included."""
         self.not_fully_checked += self._staged_unchecked
         self._end_cycle(confirm=True)
 
@@ -129,17 +243,17 @@ def _new_token() -> int:
 def _pack(claims: Claims) -> tuple[bytes, list[int]]:
     """The batch as reserve.lua reads it, and the time of each record in it."""
     origins, stated = claims.origins, claims.origins.arrivals()
-    kinds = dict.fromkeys(claims.replacing, _REPLACING) | dict.fromkeys(claims.releasing, _RELEASING)
+    actions = dict.fromkeys(claims.replacing, _REPLACING) | dict.fromkeys(claims.releasing, _RELEASING)
     barred = set(claims.barred)
     parts, times = [], []
     for record, keys in keys_by_record(claims).items():
-        if record in barred and record in kinds:
+        if record in barred and record in actions:
             continue
-        kind = _BARRED if record in barred else kinds.get(record, _PLAIN)
+        action = _BARRED if record in barred else actions.get(record, _PLAIN)
         partition = -1 if origins.partitions is None else origins.partitions[record]
         at = origins.now_ms if stated is None else stated[record]
         times.append(at)
-        parts.append(_RECORD.pack(record, partition, origins.offsets[record], at, kind, len(keys)))
+        parts.append(_RECORD.pack(record, partition, origins.offsets[record], at, action, len(keys)))
         parts += [
             _KEY.pack(*fingerprint, column, claims.columns[column].blocks) for column, fingerprint in keys
         ]

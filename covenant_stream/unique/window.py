@@ -1,4 +1,4 @@
-"""What the judge asks of a uniqueness window."""
+"""The interface of a uniqueness window, which remembers the unique keys that records have claimed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.engine.batch import Origins
 from covenant_stream.errors import CovenantError
 from covenant_stream.unique import claim_log as log
-from covenant_stream.unique import staging
+from covenant_stream.unique import duplicates as duplicates_module
 from covenant_stream.unique.memory import MemoryWindow
 from covenant_stream.unique.window import Claims, Duplicate, KeyColumn
 from tests.support.window_model import NOW, claims_of, repeats
@@ -21,7 +21,7 @@ ENTRY_V1 = (Path(__file__).parent / "entry_v1.bin").read_bytes()
 
 @pytest.fixture(params=[0, 10**6], ids=["arrays", "one by one"])
 def window(request, monkeypatch):
-    monkeypatch.setattr(staging, "FEW_KEYS", request.param)
+    monkeypatch.setattr(duplicates_module, "FEW_KEYS", request.param)
     return MemoryWindow(UniqueWindow(HOUR))
 
 

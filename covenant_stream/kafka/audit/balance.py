@@ -1,4 +1,4 @@
-"""Sets raw records against outputs, digest by digest, and lists what does not add up."""
+"""Compares raw records with outputs, digest by digest, and lists those that do not match."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ PROBLEMS = ("missing", "doubled", "unexpected")
 
 
 class Balance:
-    """Counts are exact; of each problem, the first `limit` places are kept."""
+    """Give it each bucket with `add`. It counts every problem, and keeps the first `limit` places of each."""
 
     def __init__(self, topics: Mapping[Role, str], limit: int, raw_compacted: bool) -> None:
         """`topics` names where the rows of a role lie."""
@@ -26,23 +26,23 @@ class Balance:
         digests, group = np.unique(rows["digest"], return_inverse=True)
         table = np.zeros((len(Role), len(digests)), np.int64)
         table[rows["role"], group] = rows["count"]
-        due = table[Role.DUE] + table[Role.LATEST] + table[Role.SET_ASIDE]
-        committed = table[Role.DUE] + table[Role.LOOSE] + table[Role.SET_ASIDE]
+        due = table[Role.DUE] + table[Role.LATEST] + table[Role.DEAD_LETTERED]
+        committed = table[Role.DUE] + table[Role.OPTIONAL] + table[Role.DEAD_LETTERED]
         raw = committed + table[Role.PENDING]
         owed = table[Role.OUTPUT] + table[Role.LETTER]
-        outputs = owed + table[Role.LOOSE_OUTPUT] + table[Role.LOOSE_LETTER]
+        outputs = owed + table[Role.OPTIONAL_OUTPUT] + table[Role.OPTIONAL_LETTER]
         # An earlier value of a key leaves no trace in a compacted raw topic.
         surplus = np.maximum(owed - raw, 0) * (not self._raw_compacted)
         missing = np.maximum(due - outputs, 0)
         in_flight = np.clip(outputs - committed, 0, table[Role.PENDING])
-        is_content = table[Role.SET_ASIDE] == 0
+        is_content = table[Role.DEAD_LETTERED] == 0
         self.counts.update(
             forwarded=int(np.minimum(committed, outputs)[is_content].sum()),
             in_flight=int(in_flight.sum()),
             raw_out_of_range=int((np.maximum(committed - outputs, 0) - missing).clip(0).sum()),
             outputs_out_of_range=int((np.maximum(outputs - raw, 0) - surplus).sum()),
         )
-        self._list("missing", rows, missing[group], (Role.DUE, Role.LATEST, Role.SET_ASIDE))
+        self._list("missing", rows, missing[group], (Role.DUE, Role.LATEST, Role.DEAD_LETTERED))
         self._list("doubled", rows, (surplus * (raw > 0))[group], (Role.OUTPUT, Role.LETTER))
         self._list("unexpected", rows, (surplus * (raw == 0))[group], (Role.OUTPUT, Role.LETTER))
 

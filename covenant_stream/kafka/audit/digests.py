@@ -1,4 +1,4 @@
-"""Enters every record of the three topics as a row, under a digest that its counterpart shares."""
+"""Turns every record of the three topics into a row, under a digest that it shares with its copy."""
 
 import os
 from collections import Counter
@@ -20,19 +20,19 @@ from covenant_stream.kafka.client.records import Records
 class Role(IntEnum):
     DUE = 0
     """A raw record that must be in the validated topic."""
-    LOOSE = 1
-    """One that may be: retention or compaction may have taken its copy."""
+    OPTIONAL = 1
+    """A raw record that need not be there: retention or compaction may have taken its copy."""
     PENDING = 2
     """One that is not committed yet."""
     LATEST = 3
-    """A second row for a LOOSE record that compaction must have kept."""
-    SET_ASIDE = 4
+    """A second row for an OPTIONAL record that compaction must have kept."""
+    DEAD_LETTERED = 4
     """A raw record that a dead letter names."""
     OUTPUT = 5
-    LOOSE_OUTPUT = 6
-    """Its raw record may be gone."""
+    OPTIONAL_OUTPUT = 6
+    """A validated record whose raw record may be gone."""
     LETTER = 7
-    LOOSE_LETTER = 8
+    OPTIONAL_LETTER = 8
     EXCUSED = 9
     """A LATEST row from before the stretch that all three topics hold."""
 
@@ -57,8 +57,8 @@ def _letter_digest(partition: int, offset: int, payload_hash: str) -> int:
     return xxh3_64_intdigest(f"{partition} {offset} {payload_hash}".encode())
 
 
-class Books:
-    """Takes the dead letters first, then the other two topics."""
+class Digests:
+    """Owns the audit's rows on disk. Add the dead letters first, then the other topics, then `add_latest`."""
 
     def __init__(
         self,
@@ -68,10 +68,10 @@ class Books:
         committed: Mapping[int, int],
         compacted: bool,
     ) -> None:
-        """`compacted` is said of the validated topic."""
+        """`compacted` is whether the validated topic is."""
         self.rows = Spill(folder / "rows", expected_rows)
         self.counts: Counter[str] = Counter()
-        self.first_lettered: dict[int, int] = {}
+        self.first_dead_letter: dict[int, int] = {}
         self._keys = Spill(folder / "keys", expected_rows) if compacted else None
         self._folder, self._raw = folder, raw
         self._committed = np.array([committed.get(partition, 0) for partition in range(len(raw))])
@@ -86,14 +86,14 @@ class Books:
         entries = []
         for (_, partition, offset, _), letter in letters:
             held = self._raw.get(partition, range(0))
-            self.first_lettered[partition] = min(offset, self.first_lettered.get(partition, offset))
+            self.first_dead_letter[partition] = min(offset, self.first_dead_letter.get(partition, offset))
             payload_hash = letter.sha256 or ""
             if letter.raw is not None and not letter.cut:
                 payload_hash = sha256(letter.raw).hexdigest()
             if offset in held:
                 mark = (_WARNED if letter.warned else _BLOCKED) | (_HASHED if payload_hash else _UNHASHED)
                 self._mark(partition, offset - held.start, mark)
-            role = Role.LOOSE_LETTER if offset < held.start else Role.LETTER
+            role = Role.OPTIONAL_LETTER if offset < held.start else Role.LETTER
             place = letter.position
             where = -1 if place.partition is None else place.partition
             entries.append((_letter_digest(partition, offset, payload_hash), where, place.number, role))
@@ -110,15 +110,15 @@ class Books:
         pending = rows["offset"] >= self._committed[rows["partition"]]
         blocked = (marks & (_BLOCKED | _WARNED) == _BLOCKED) & ~pending
         if forgotten_before_ms is not None:
-            rows["role"][np.array(records.timestamps) < forgotten_before_ms] = Role.LOOSE
+            rows["role"][np.array(records.timestamps) < forgotten_before_ms] = Role.OPTIONAL
         rows["role"][pending] = Role.PENDING
         self.counts.update(
             records=int((~pending).sum()), blocked=int(blocked.sum()), pending=int(pending.sum())
         )
-        self._add_set_aside(records, marks, pending)
+        self._add_dead_lettered(records, marks, pending)
         if self._keys is not None:
             self._keys.add(_by_key(records, rows)[~blocked])
-            rows["role"][~pending] = Role.LOOSE
+            rows["role"][~pending] = Role.OPTIONAL
         self.rows.add(rows[~blocked])
 
     def add_latest(self) -> None:
@@ -127,10 +127,10 @@ class Books:
             due = rows[rows["content"] != 0]
             self.rows.add(make_rows(due["content"], due["partition"], due["offset"], Role.LATEST))
 
-    def _add_set_aside(self, records: Records, marks: Rows, pending: Rows) -> None:
+    def _add_dead_lettered(self, records: Records, marks: Rows, pending: Rows) -> None:
         entries = []
         for index in np.flatnonzero(marks).tolist():
-            place, role = records.place(index), Role.PENDING if pending[index] else Role.SET_ASIDE
+            place, role = records.place(index), Role.PENDING if pending[index] else Role.DEAD_LETTERED
             if marks[index] & _HASHED:
                 entries.append(
                     (_letter_digest(*place, sha256(records.values[index] or b"").hexdigest()), *place, role)

@@ -18,8 +18,8 @@ Firsts = dict[tuple[int, int], int]
 """The first offset of one side's partition that is matched in the other side's partition."""
 
 
-class Horizon:
-    """The offsets from which raw records and outputs are held to account, by partition."""
+class RetainedRange:
+    """For each partition, the offset from which a raw or a validated record must have its counterpart."""
 
     def __init__(self, spill: Spill, raw: Ranges, valid: Ranges, by_letters: Mapping[int, int]) -> None:
         """`by_letters` is where each raw partition's dead letters are known to be complete from."""
@@ -30,14 +30,14 @@ class Horizon:
         for partition, offset in by_letters.items():
             self.raw[partition] = max(self.raw[partition], offset)
 
-    def loosen(self, rows: Rows) -> None:
-        for role, starts, loose in (
-            (Role.DUE, self.raw, Role.LOOSE),
-            (Role.OUTPUT, self.valid, Role.LOOSE_OUTPUT),
+    def make_earlier_optional(self, rows: Rows) -> None:
+        for role, starts, optional in (
+            (Role.DUE, self.raw, Role.OPTIONAL),
+            (Role.OUTPUT, self.valid, Role.OPTIONAL_OUTPUT),
             (Role.LATEST, self.raw, Role.EXCUSED),
         ):
             own = np.flatnonzero(rows["role"] == role)
-            rows["role"][own[rows["offset"][own] < starts[rows["partition"][own]]]] = loose
+            rows["role"][own[rows["offset"][own] < starts[rows["partition"][own]]]] = optional
 
 
 def _starts(own: Ranges, other: Ranges, firsts: Firsts) -> Rows:
@@ -73,8 +73,6 @@ def _note_firsts(firsts: Firsts, own: Rows, other: Rows) -> None:
     order = np.argsort(own["offset"])
     pairs = (own["partition"].astype(np.int64) << 32 | other["partition"])[order]
     for index in order[np.unique(pairs, return_index=True)[1]].tolist():
-        pair, offset = (
-            (int(own["partition"][index]), int(other["partition"][index])),
-            int(own["offset"][index]),
-        )
+        pair = (int(own["partition"][index]), int(other["partition"][index]))
+        offset = int(own["offset"][index])
         firsts[pair] = min(offset, firsts.get(pair, offset))

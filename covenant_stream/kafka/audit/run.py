@@ -16,8 +16,8 @@ from covenant_stream.dead_letters.file_reader import Letters, file_letters
 from covenant_stream.dead_letters.letter import Stray
 from covenant_stream.errors import CovenantError
 from covenant_stream.kafka.audit.balance import PROBLEMS, Balance
-from covenant_stream.kafka.audit.digests import Books, Role
-from covenant_stream.kafka.audit.retained_range import Horizon
+from covenant_stream.kafka.audit.digests import Digests, Role
+from covenant_stream.kafka.audit.retained_range import RetainedRange
 from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
 from covenant_stream.kafka.client.cluster import Cluster
 from covenant_stream.kafka.client.reader import READING, Ranges, read_topic, whole_topic
@@ -33,12 +33,14 @@ def audit_route(route: Route, group: str, limit: int, allow_duplicates: bool) ->
         tempfile.TemporaryDirectory(prefix="covenant-audit-") as folder,
     ):
         audit = _Audit(cluster, route, group, Path(folder), limit)
-        with closing(audit.books):
+        with closing(audit.digests):
             audit.read()
         return audit.report(allow_duplicates)
 
 
 class _Audit:
+    """Fixes the topics' ends when it is made. Call `read`, and then `report`."""
+
     def __init__(self, cluster: Cluster, route: Route, group: str, folder: Path, limit: int) -> None:
         self._cluster, self._route, self._group = cluster, route, group
         raw, valid = cluster.topic(route.raw), cluster.topic(route.valid)
@@ -51,7 +53,7 @@ class _Audit:
         offsets = sum(
             len(each) for ranges in (self._raw, self._valid, self._dead) for each in ranges.values()
         )
-        self.books = Books(folder, offsets, self._raw, self._committed, valid.compacted)
+        self.digests = Digests(folder, offsets, self._raw, self._committed, valid.compacted)
         self._dead_name = route.dlq_topic or str(route.dlq)
         topics = dict.fromkeys(Role, route.raw) | {Role.OUTPUT: route.valid, Role.LETTER: self._dead_name}
         self._balance = Balance(topics, limit, raw.compacted)
@@ -62,21 +64,21 @@ class _Audit:
         ]
 
     def read(self) -> None:
-        cluster, route, books = self._cluster, self._route, self.books
+        cluster, route, digests = self._cluster, self._route, self.digests
         for batch in self._letters:
             self._add_letters(batch)
         for records in read_topic(cluster, route.valid, self._valid):
-            books.add_outputs(records)
+            digests.add_outputs(records)
         forgotten_before_ms = self._letters_expired_before()
         for records in read_topic(cluster, route.raw, self._raw):
-            books.add_raw(records, forgotten_before_ms)
-        books.add_latest()
+            digests.add_raw(records, forgotten_before_ms)
+        digests.add_latest()
 
     def report(self, allow_duplicates: bool) -> dict[str, Any]:
-        route, balance, counts = self._route, self._balance, self.books.counts
+        route, balance, counts = self._route, self._balance, self.digests.counts
         raw, valid = self._still_held(route.raw, self._raw), self._still_held(route.valid, self._valid)
-        horizon = Horizon(self.books.rows, raw, valid, self._letters_complete_from())
-        for rows in self.books.rows.buckets(horizon.loosen):
+        retained = RetainedRange(self.digests.rows, raw, valid, self._letters_complete_from())
+        for rows in self.digests.rows.buckets(retained.make_earlier_optional):
             balance.add(rows)
         failing = [problem for problem in PROBLEMS if not (problem == "doubled" and allow_duplicates)]
         return {
@@ -97,7 +99,7 @@ class _Audit:
             "partitions": [
                 {
                     "partition": partition,
-                    "from": min(max(held.start, int(horizon.raw[partition])), end),
+                    "from": min(max(held.start, int(retained.raw[partition])), end),
                     "to": end,
                 }
                 for partition, held in raw.items()
@@ -115,7 +117,7 @@ class _Audit:
         return chain([next(batches)], batches)
 
     def _add_letters(self, batch: Letters) -> None:
-        self.books.add_letters(from_topic(self._route.raw, batch))
+        self.digests.add_letters(from_topic(self._route.raw, batch))
         # A line that a crash tore is written again in full, but nothing tears a Kafka record.
         places = [each.position for each in batch if isinstance(each, Stray)]
         strays = [
@@ -136,12 +138,12 @@ class _Audit:
         return trimmed if len(self._dead) == len(self._raw) or not trimmed else list(self._raw)
 
     def _letters_complete_from(self) -> dict[int, int]:
-        firsts = self.books.first_lettered
+        firsts = self.digests.first_dead_letter
         return {partition: firsts[partition] for partition in self._lost_letters() if partition in firsts}
 
     def _letters_expired_before(self) -> int | None:
         """Where no dead letter is left to show how far back they reach, the topic's retention does."""
-        if all(partition in self.books.first_lettered for partition in self._lost_letters()):
+        if all(partition in self.digests.first_dead_letter for partition in self._lost_letters()):
             return None
         retention_ms = self._cluster.topic(self._dead_name).retention_ms
         self._notes.append(

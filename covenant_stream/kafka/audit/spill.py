@@ -33,6 +33,8 @@ def make_rows(digests: Any, partitions: Any, offsets: Any, roles: Any) -> Rows:
 
 
 class Spill:
+    """Owns a folder with one file for each bucket. `add` all the rows, then go through `buckets`."""
+
     def __init__(self, folder: Path, expected_rows: int) -> None:
         folder.mkdir()
         self._folder = folder

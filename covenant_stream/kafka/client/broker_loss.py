@@ -6,7 +6,6 @@ them all and says nothing: https://github.com/confluentinc/librdkafka/issues/530
 """
 
 from concurrent.futures import Future
-from typing import Any
 
 import orjson
 from confluent_kafka import KafkaException
@@ -17,13 +16,13 @@ from covenant_stream.config.connection import Connection
 from covenant_stream.kafka.client.clients import open_client
 
 STUCK_SECONDS = 15.0
-"""A producer that has waited this long is taken to be stranded, and is replaced."""
+"""A producer that has waited this long may have lost its brokers, and is replaced."""
 
 _ASKING_SECONDS = 2.5
 
 
 class BrokerLossWatch:
-    """For one consumer, which must be polled often: its reports queue up until it is.
+    """Watches the statistics of one consumer, which must be polled often: they queue up until it is.
 
     An outage alone does not count, since a new consumer has to join its group and restore its claims again.
     """
@@ -31,24 +30,21 @@ class BrokerLossWatch:
     def __init__(self, connection: Connection, topic: str) -> None:
         self._connection, self._topic = connection, topic
         self._advertised: Future[set[str]] | None = None
-        self.stranded: str | None = None
+        self.loss: str | None = None
         """Why the consumer must be replaced, if so."""
-
-    @property
-    def properties(self) -> dict[str, Any]:
-        return {"statistics.interval.ms": 3000, "stats_cb": self._note}
+        self.properties = {"statistics.interval.ms": 3000, "stats_cb": self._note}
 
     def _note(self, statistics: str) -> None:
         brokers = orjson.loads(statistics)["brokers"].values()
         known = [each for each in brokers if each["source"] in ("learned", "configured")]
         learned = {each["nodename"] for each in known if each["source"] == "learned"}
-        self.stranded = None if known else "the cluster reported no brokers"
+        self.loss = None if known else "the cluster reported no brokers"
         if not learned or any(each["state"] == "UP" for each in brokers):
             self._advertised = None
         elif self._advertised is None or self._advertised.done():
             advertised = self._advertised.result() if self._advertised else set()
             if advertised and advertised.isdisjoint(learned):
-                self.stranded = "the brokers have new addresses"
+                self.loss = "the brokers have new addresses"
             else:
                 self._advertised = in_background(self._ask_for_addresses)
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -33,12 +34,12 @@ READER_GROUP = "covenant-reader"
 """The client insists on a group, but a reader neither joins it nor commits to it."""
 
 _ADMIN_SECONDS = 4.0
-_OUR_NEWS_SECONDS = 30.0
-_OTHERS_NEWS_SECONDS = 1.0
-"""Brokers hear of a new topic or partition one by one. How long a denial is doubted, if we have just
-made sure of the topic, and if someone else might have just made it."""
+_OUR_CHANGE_SECONDS = 30.0
+_OTHERS_CHANGE_SECONDS = 1.0
+"""Brokers hear of a new topic or partition one by one. These say how long to ask again when one does
+not know it: after we have made sure that it exists, and when someone else might have just made it."""
 _ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
-_PASSING = (
+_TRANSIENT = (
     KafkaError._TIMED_OUT,
     KafkaError._TIMED_OUT_QUEUE,
     KafkaError._TRANSPORT,
@@ -105,8 +106,8 @@ class Topic:
         )
 
 
-class Cluster:
-    """A call that gets no answer within `patience` seconds raises `UnavailableError`."""
+class Cluster(AbstractContextManager["Cluster"]):
+    """Describes and creates topics. A call with no answer in `patience` seconds raises `UnavailableError`."""
 
     def __init__(self, connection: Connection, patience: float = 12.0) -> None:
         self.connection = connection
@@ -128,10 +129,7 @@ class Cluster:
                 "isolation.level": "read_uncommitted",
             },
         )
-        self._maybe_stranded = False
-
-    def __enter__(self) -> "Cluster":
-        return self
+        self._needs_reconnect = False
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -145,7 +143,7 @@ class Cluster:
 
     def topic(self, name: str, advice: str = "Check the name") -> Topic:
         """A topic that must exist."""
-        deadline = time.monotonic() + _OTHERS_NEWS_SECONDS
+        deadline = time.monotonic() + _OTHERS_CHANGE_SECONDS
         while not (partitions := self._partitions(name)):
             if time.monotonic() > deadline:
                 raise CovenantError(f"topic {name} does not exist on {self.connection.brokers}. {advice}")
@@ -228,11 +226,11 @@ class Cluster:
 
     def _expect(self, name: str, partitions: int) -> None:
         """Wait until a broker knows of that many, and for a while ask again if another does not."""
-        self._expected[name] = (partitions, time.monotonic() + _OUR_NEWS_SECONDS)
+        self._expected[name] = (partitions, time.monotonic() + _OUR_CHANGE_SECONDS)
         self._partitions(name)
 
     def _settings(self, name: str) -> list[ConfigEntry]:
-        """Empty if the broker will not tell: it still has the last word on every record."""
+        """Empty if the broker will not tell. That is safe, as it still enforces its limits on each write."""
         if self._embedded:
             return []
         resource = ConfigResource(ResourceType.TOPIC, name)
@@ -240,7 +238,7 @@ class Cluster:
         try:
             return list(answer.result().values())
         except KafkaException as failure:
-            if error_of(failure).code() in (*_ABSENT, *_PASSING):
+            if error_of(failure).code() in (*_ABSENT, *_TRANSIENT):
                 raise
             return []
 
@@ -269,14 +267,16 @@ class Cluster:
             error = error_of(failure)
             # Another worker may have got there first.
             if error.code() not in (KafkaError.TOPIC_ALREADY_EXISTS, KafkaError.INVALID_PARTITIONS):
-                kind = UnavailableError if error.code() < 0 or error.code() in _PASSING else CovenantError
-                raise kind(
+                error_class = (
+                    UnavailableError if error.code() < 0 or error.code() in _TRANSIENT else CovenantError
+                )
+                raise error_class(
                     f"cannot {verb} topic {name} ({error.str()}). Have an administrator run: kafka-topics.sh "
                     f"--bootstrap-server {self.connection.brokers} --{verb} --topic {name} {options}"
                 ) from failure
 
     def _ask(self, question: Callable[[], Answer], topic: str) -> Answer:
-        if self._maybe_stranded:
+        if self._needs_reconnect:
             old = self._offsets
             self._connect()
             in_background(old.close)
@@ -297,7 +297,7 @@ class Cluster:
             self._admin.poll(0.05)
             if time.monotonic() > deadline or self._troubles.keys() & _ADVICE.keys():
                 # These clients are polled too seldom for a `BrokerLossWatch`, and new ones cost little.
-                self._maybe_stranded = True
+                self._needs_reconnect = True
                 if error.code() in _ABSENT:
                     raise UnavailableError(
                         f"a broker does not know topic {topic}, or not all of its partitions: "

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
@@ -58,7 +59,7 @@ def split_events(messages: list[Message]) -> tuple[list[Message], list[tuple[Mes
     return [message for message in messages if message.error() is None], events
 
 
-class TopicReader:
+class TopicReader(AbstractContextManager["TopicReader"]):
     """Iterate over it for batches, or call `read` until `done` from a loop that has more to do."""
 
     def __init__(self, cluster: Cluster, topic: str, ranges: Ranges, patience: float = 90.0) -> None:
@@ -75,9 +76,6 @@ class TopicReader:
         fixed = {**READING, **self._watch.properties, "group.id": READER_GROUP}
         self._consumer = open_client(self._connection, Consumer, FETCHING, fixed)
         self._consumer.assign([TopicPartition(self._topic, each, self._next[each]) for each in self._stops])
-
-    def __enter__(self) -> "TopicReader":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -100,7 +98,7 @@ class TopicReader:
 
     def read(self, count: int = 2000, seconds: float = 0.05) -> Records:
         """The next records, perhaps none. They are in order within each partition."""
-        if self._watch.stranded:
+        if self._watch.loss:
             in_background(self._consumer.close)
             self._connect()
         messages, events = split_events(self._consumer.consume(count, seconds))

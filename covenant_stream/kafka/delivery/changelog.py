@@ -24,6 +24,8 @@ def changelog_name(group: str) -> str:
 
 
 class ChangelogTopic:
+    """A `Changelog` in Kafka. The runner calls `prepare`, and `ClaimKeeper` calls `restore`."""
+
     def __init__(self, cluster: Cluster, raw: str, group: str) -> None:
         self._cluster = cluster
         self._raw = raw

@@ -44,6 +44,12 @@ class _Index:
 
 
 class ClaimKeeper:
+    """Writes a window's claims to the changelog, and knows from which offset each partition's are needed.
+
+    `Assignment` has it restore and drop partitions. For each cycle the session calls `write`, `metadata`
+    and `committed`, and between cycles `slide`.
+    """
+
     def __init__(self, window: DurableWindow, changelog: Changelog, writer: Writer) -> None:
         self._window = window
         self._changelog = changelog

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
-from typing import Protocol
 
 from covenant_stream.dead_letters.envelope import EnvelopeWriter, SourcePosition
+from covenant_stream.dead_letters.file_writer import DeadLetterFile
 from covenant_stream.engine.batch import Headers
 from covenant_stream.engine.verdict import Verdict
 from covenant_stream.errors import CovenantError, UnavailableError
@@ -26,12 +26,6 @@ _CLOCK_SLACK_MS = 60_000
 _LIMITS_TRUSTED_MS = 5_000
 
 
-class LineFile(Protocol):
-    def write(self, lines: list[bytes]) -> None: ...
-
-    def sync(self) -> None: ...
-
-
 class Dispatcher:
     """Turns judged records into rows for the validated topic and the dead letters.
 
@@ -46,10 +40,10 @@ class Dispatcher:
         describe: Callable[[str], Topic],
         raw: str,
         valid: str,
-        dead: str | LineFile,
+        dead: str | DeadLetterFile,
         compressing: bool = False,
     ) -> None:
-        """`dead` is a topic or a file. While `compressing`, a record's size says little of its fate."""
+        """`dead` is a topic or a file. While `compressing`, a record over the size limit may still fit."""
         self._writer = writer
         self._describe = describe
         self._raw, self._valid, self._dead = raw, valid, dead
@@ -113,7 +107,16 @@ class Dispatcher:
         self._dead_letter_room.clear()
 
     def forward(self, records: Records, verdicts: Sequence[Verdict]) -> None:
-        self._writer.write(self._valid, self._forwarded(records, verdicts))
+        timestamps = records.timestamps
+        if not all(timestamps):
+            # The client reads 0 as "now"; 1 ms is the nearest that it can write.
+            timestamps = [timestamp or 1 for timestamp in timestamps]
+        partitions = self._partitions(self._valid, records)
+        rows = zip(records.values, records.keys, partitions, timestamps, records.headers, strict=True)
+        goes_on = [True] * len(records)
+        for verdict in verdicts:
+            goes_on[verdict.index] = not verdict.blocked
+        self._writer.write(self._valid, compress(rows, goes_on) if verdicts else rows)
 
     def warn_if_past_retention(self, records: Records, verdicts: Sequence[Verdict], now_ms: int) -> None:
         """Once only. A forwarded record keeps its timestamp, and retention counts from that."""
@@ -141,7 +144,8 @@ class Dispatcher:
         if not verdicts:
             return []
         if not isinstance(self._dead, str):
-            return [(self._line(records, each, envelopes, now_ms), None, 0, 0, None) for each in verdicts]
+            placed = ((each, self._source(records, each.index)) for each in verdicts)
+            return [(envelopes.render(each, at.offset, now_ms, at), None, 0, 0, None) for each, at in placed]
         partitions = self._partitions(self._dead, records)
         return [self._dead_letter(records, each, partitions, envelopes, now_ms) for each in verdicts]
 
@@ -188,27 +192,9 @@ class Dispatcher:
         places = zip(records.partitions, records.keys, strict=True)
         return [partition % count if key is None else -1 for partition, key in places]
 
-    def _forwarded(self, records: Records, verdicts: Sequence[Verdict]) -> Iterable[Outgoing]:
-        timestamps = records.timestamps
-        if not all(timestamps):
-            # The client reads 0 as "now"; 1 ms is the nearest that it can write.
-            timestamps = [timestamp or 1 for timestamp in timestamps]
-        partitions = self._partitions(self._valid, records)
-        rows = zip(records.values, records.keys, partitions, timestamps, records.headers, strict=True)
-        if not verdicts:
-            return rows
-        goes_on = [True] * len(records)
-        for verdict in verdicts:
-            goes_on[verdict.index] = not verdict.blocked
-        return compress(rows, goes_on)
-
     def _source(self, records: Records, index: int) -> SourcePosition:
         timestamp = records.timestamps[index]
         return SourcePosition(self._raw, *records.place(index), timestamp if timestamp >= 0 else None)
-
-    def _line(self, records: Records, verdict: Verdict, envelopes: EnvelopeWriter, now_ms: int) -> bytes:
-        source = self._source(records, verdict.index)
-        return envelopes.render(verdict, source.offset, now_ms, source)
 
     def _room_for(self, place: PartitionOffset) -> int:
         topic = self._topics.get(self._dead) if isinstance(self._dead, str) else None

@@ -36,7 +36,7 @@ class OutcomeUnknown(Interrupted):
 
 
 class Advancing(Pending):
-    """The call is not done, but has come nearer since it was last made."""
+    """The call is not done, but has made progress since it was last made."""
 
 
 class Clock:

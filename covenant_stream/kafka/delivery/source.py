@@ -26,7 +26,7 @@ _DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 
 
 
 class GroupSource:
-    """Keeps its own positions, and seeks to them after each pause or rebalance."""
+    """A `Source` that owns the consumer. It keeps its own positions, and seeks after a pause or rebalance."""
 
     def __init__(
         self, cluster: Cluster, raw: TopicIdentity, valid: str, group: str, on_expired: Callable[[int], None]
@@ -90,8 +90,8 @@ class GroupSource:
         self._consumer.close()
 
     def poll(self, seconds: float, flowing: bool) -> Records:
-        if self._watch.stranded:
-            log.warning("%s: %s; connecting afresh", self._topic, self._watch.stranded)
+        if self._watch.loss:
+            log.warning("%s: %s; connecting afresh", self._topic, self._watch.loss)
             self.renew()
         self._steer(flowing)
         self._rebalanced = False
@@ -185,11 +185,10 @@ class GroupSource:
         self._member.lost(self._note_rebalance("lost", partitions))
 
     def renew(self) -> None:
-        """Replace the client. Its partitions are reported lost, and the new one joins the group."""
-        stranded = self._consumer
-        self._lose(stranded.assignment())
+        old = self._consumer
+        self._lose(old.assignment())
         self._connect()
-        in_background(stranded.close)
+        in_background(old.close)
         self.join(self._member)
 
     def _steer(self, flowing: bool) -> None:
@@ -300,7 +299,7 @@ class GroupSource:
         return [TopicPartition(self._topic, partition) for partition in partitions]
 
     def _offsets(self, checkpoints: Checkpoints) -> list[TopicPartition]:
-        """Fit to commit. Kafka takes offsets by a topic's name, even those read from its predecessor."""
+        """The offsets to commit. It checks the topic's id, as Kafka takes a deleted topic's offsets too."""
         self._raw.confirm()
         offsets = []
         for partition, (offset, metadata) in checkpoints.items():

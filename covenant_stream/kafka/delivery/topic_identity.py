@@ -13,7 +13,7 @@ _QUIET_SECONDS = 5.0
 
 
 class TopicIdentity:
-    """The topic as it was at the start. Kafka's client reads on into its successor without a word."""
+    """The topic's id at the start. If the topic is deleted and made again, Kafka's client just reads on."""
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster = cluster

@@ -128,7 +128,7 @@ class Writer(ABC):
         """Rows for this topic will leave the choice among its partitions to their keys."""
         self._key_partitions[topic] = partitions
 
-    def send_held(self) -> None:  # noqa: B027 - only one kind of writer holds rows
+    def send_held(self) -> None:  # noqa: B027 - only `AtLeastOnce` holds rows
         """Send the rows that `write` held back, if their turn has come. `flush` does so too."""
 
     def write(self, topic: str, rows: Iterable[Outgoing]) -> None:

@@ -57,7 +57,7 @@ def _stretches(places: Iterable[PartitionOffset]) -> Iterator[tuple[int, range]]
     return ((partition, range(first, last + 1)) for partition, first, last in stretches)
 
 
-class _Sighting(NamedTuple):
+class _Occurrence(NamedTuple):
     offset: int
     timestamp: int
     in_raw: bool
@@ -65,19 +65,21 @@ class _Sighting(NamedTuple):
 
 
 class LatestValues:
-    """Where the newest record of each of some keys lies, on a route whose readers keep only the newest."""
+    """Tracks each dead letter's key, so that a replay does not overwrite a newer value with an old one."""
 
-    def __init__(self, cluster: Cluster, raw: str, lettered: Iterable[tuple[bytes, SourcePosition]]) -> None:
-        """`lettered` has the key and the source of every dead letter."""
+    def __init__(
+        self, cluster: Cluster, raw: str, dead_letters: Iterable[tuple[bytes, SourcePosition]]
+    ) -> None:
+        """`dead_letters` has the key and the source of every dead letter."""
         self._cluster, self._raw = cluster, raw
-        self._newest: dict[bytes, dict[int, _Sighting]] = {}
+        self._newest: dict[bytes, dict[int, _Occurrence]] = {}
         self._read: dict[int, int] = defaultdict(int)
-        for key, source in lettered:
+        for key, source in dead_letters:
             newest = self._newest.setdefault(xxh3_128_digest(key), {})
-            _note(newest, source.partition, _Sighting(source.offset, source.timestamp or -1, False))
+            _note(newest, source.partition, _Occurrence(source.offset, source.timestamp or -1, False))
 
     def catch_up(self) -> None:
-        """Call it just before each transaction, to leave a producer as little time as can be to overtake."""
+        """Read the raw topic to its end. Call it just before each transaction, so that little is missed."""
         ranges = {
             partition: range(max(held.start, self._read[partition]), held.stop)
             for partition, held in whole_topic(self._cluster, self._raw).items()
@@ -86,7 +88,7 @@ class LatestValues:
             for index, key in enumerate(records.keys):
                 if key is not None and (newest := self._newest.get(xxh3_128_digest(key))) is not None:
                     partition, offset = records.place(index)
-                    _note(newest, partition, _Sighting(offset, records.timestamps[index], True))
+                    _note(newest, partition, _Occurrence(offset, records.timestamps[index], True))
         self._read.update((partition, offsets.stop) for partition, offsets in ranges.items())
 
     def objection(self, source: SourcePosition, candidate: Candidate) -> tuple[str, str] | None:
@@ -104,6 +106,6 @@ class LatestValues:
         return None
 
 
-def _note(newest: dict[int, _Sighting], partition: int, sighting: _Sighting) -> None:
-    if partition not in newest or sighting.offset >= newest[partition].offset:
-        newest[partition] = sighting
+def _note(newest: dict[int, _Occurrence], partition: int, occurrence: _Occurrence) -> None:
+    if partition not in newest or occurrence.offset >= newest[partition].offset:
+        newest[partition] = occurrence

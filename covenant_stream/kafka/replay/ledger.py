@@ -1,7 +1,5 @@
 """The topic that remembers every source offset that has been replayed, and where its copy went."""
 
-from typing import Any
-
 import orjson
 from xxhash import xxh3_128_digest
 
@@ -31,7 +29,7 @@ def entry(source: SourcePosition, copy: SourcePosition, contract: Contract, now:
 
 
 class Ledger:
-    """A timestamp is part of a record's identity, so that a raw topic made anew starts clean."""
+    """Knows which records were replayed: `load` reads the topic, and `add` notes those of this run."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -65,7 +63,7 @@ class Ledger:
             if written["ledger"] != LEDGER_VERSION:
                 raise ValueError
             self._replayed.add(_identity(SourcePosition(**written["source"])))
-            contract_hash: Any = written["contract_hash"]
+            contract_hash = written["contract_hash"]
             self._copies[_identity(SourcePosition(**written["copy"]))] = self._hashes.setdefault(
                 contract_hash, contract_hash
             )
@@ -86,4 +84,5 @@ class Ledger:
 
 
 def _identity(source: SourcePosition) -> bytes:
+    """It includes the timestamp, so that the offsets of a raw topic made again do not count as replayed."""
     return xxh3_128_digest(orjson.dumps(tuple(source)))

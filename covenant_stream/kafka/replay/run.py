@@ -34,7 +34,7 @@ def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | 
         ranges = whole_topic(cluster, route.dlq_topic)
         sender = None
         if execute:
-            ledger.prepare(cluster, route.dlq_topic, cluster.topic(route.raw))
+            ledger.prepare(cluster, route.dlq_topic, raw)
             sender = Sender(route.connection, raw, ledger.name, replay_filter.contract)
             cleanup.enter_context(closing(sender))
         # Only after the sender has fenced every other one is the ledger complete.
@@ -63,6 +63,8 @@ def _keys(cluster: Cluster, raw: str, batches: Iterator[Letters]) -> Iterator[tu
 
 
 class _Replay:
+    """`handle` takes each batch of dead letters, rebuilds their records, and sends those that now pass."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -113,7 +115,9 @@ class _Replay:
     def _candidates(self, letters: list[tuple[SourcePosition, Letter]]) -> Iterator[Item]:
         ledger = self._ledger
         lacking = [
-            (source, letter) for source, letter in letters if _lacks(letter) and not ledger.has(source)
+            (source, letter)
+            for source, letter in letters
+            if (letter.raw is None or letter.cut or letter.dropped) and not ledger.has(source)
         ]
         originals = recover(self._cluster, self._raw, lacking)
         for source, letter in letters:
@@ -142,10 +146,6 @@ class _Replay:
             else:
                 current.append((source, candidate))
         return current
-
-
-def _lacks(letter: Letter) -> bool:
-    return letter.raw is None or letter.cut or bool(letter.dropped)
 
 
 def _from_envelope(source: SourcePosition, letter: Letter) -> Candidate:

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 class Sender:
-    """Making one fences any other replay into this ledger, and settles what a crashed one left open."""
+    """Owns the producer. Making one fences any other replay into this ledger, and ends its transaction."""
 
     def __init__(self, connection: Connection, raw: Topic, ledger: str, contract: Contract) -> None:
         self._connection, self._raw, self._ledger, self._contract = connection, raw, ledger, contract

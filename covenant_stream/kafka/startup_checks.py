@@ -1,4 +1,4 @@
-"""Stops a route from doubling its output because its contract's id, and so its default group, has changed."""
+"""What a route checks before it reads a record: its output topics, and its consumer group."""
 
 import logging
 from contextlib import closing
@@ -9,16 +9,55 @@ from confluent_kafka.admin import AdminClient
 from covenant_stream.config.route import Route
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
-from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.cluster import Cluster, Topic
 from covenant_stream.kafka.delivery.commit_note import CommitNote
 
 log = logging.getLogger(__name__)
 
 _LISTING_SECONDS = 5.0
 
+_INHERITED = (
+    "max.message.bytes",
+    "message.timestamp.after.max.ms",
+    "retention.ms",
+    "retention.bytes",
+    "cleanup.policy",
+    "delete.retention.ms",
+    "min.compaction.lag.ms",
+    "max.compaction.lag.ms",
+)
+"""So that the validated topic takes what the raw one took, and keeps it as long."""
+_ENVELOPE_BYTES = 64 << 10
+_LARGEST_LIMIT = 2**31 - 1
+
+
+def prepare_outputs(cluster: Cluster, route: Route) -> None:
+    """Create the route's output topics, or check that those which exist are fit for it."""
+    raw = cluster.topic(route.raw)
+    inherited = {key: raw.overrides[key] for key in _INHERITED if key in raw.overrides}
+    for name in route.outputs:
+        if route.create_topics:
+            settings = inherited if name == route.valid else _dead_letter_settings(raw)
+            cluster.ensure_topic(name, raw.partitions, settings, like=raw)
+        topic = cluster.topic(name, "Create it, or pass --create-topics")
+        if name == route.dlq_topic and topic.compacted:
+            raise CovenantError(
+                f"the dead-letter topic {name} is compacted, so one dead letter would erase another: "
+                "set its cleanup.policy to delete"
+            )
+
+
+def _dead_letter_settings(raw: Topic) -> dict[str, str]:
+    settings = {"cleanup.policy": "delete"}
+    if raw.max_bytes is not None:
+        # Escapes or base64 make a record larger inside its envelope.
+        settings["max.message.bytes"] = str(min(2 * raw.max_bytes + _ENVELOPE_BYTES, _LARGEST_LIMIT))
+    return settings
+
 
 def check_default_group(cluster: Cluster, route: Route, group: str) -> None:
-    """A group that the user names is taken as meant."""
+    """Refuse to read the raw topic a second time because a new contract id gave a new default group."""
+    # A group that the user names is taken as meant.
     if route.group or not _was_written(cluster, route.valid) or _notes(cluster, route, group) != []:
         return
     named: list[str] = []
