@@ -15,9 +15,10 @@ import pytest
 import covenant_stream
 from covenant_stream import CovenantError, Validator, assert_conforms, check, load_contract
 from tests.support.cli import ROOT
-from tests.support.tables import contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import faults
 
-CONTRACT = contract_of(
+CONTRACT = sampling_contract(
     "id: {type: integer, required: true, unique: true}, state: {type: string, allowed: [new, paid]}, "
     "tags: {type: array, items: {type: string, min_length: 1}}, at: {type: timestamp}",
     "strict: true",
@@ -65,14 +66,14 @@ def test_a_stream_keeps_its_order_and_a_blocked_record_claims_no_key():
 
 
 def test_a_warned_record_is_both_clean_and_a_dead_letter():
-    validator = Validator(contract_of("n: {type: decimal, scale: 1, on_violation: warn}"))
+    validator = Validator(sampling_contract("n: {type: decimal, scale: 1, on_violation: warn}"))
     clean, (dead_letter,) = validator.split([{"n": Decimal("0.25")}])
     assert clean == [{"n": Decimal("0.25")}]
     assert (json.loads(dead_letter)["action"], json.loads(dead_letter)["raw"]) == ("warned", '{"n":0.25}')
 
 
 def test_a_validator_judges_lateness_and_a_check_does_not():
-    contract = contract_of("at: {type: timestamp}", "event_time: at, sla: {late_data_window: 1h}")
+    contract = sampling_contract("at: {type: timestamp}", "event_time: at, sla: {late_data_window: 1h}")
     for data in ([{"at": AT}], pa.table({"at": [AT]})):
         assert b"late_data_window" in Validator(contract).split(data).dead_letters[0]
         assert check(data, contract).violations == 0

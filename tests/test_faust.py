@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers, contract_of
+from tests.support.contracts import contract_text
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers
 
 APP = """
 import faust
@@ -45,7 +46,7 @@ def committed(app, kafka, topics, count):
 
 def test_an_app_gates_a_topic_and_reloads_its_contract(kafka, start_app, tmp_path):
     topics = kafka.route()
-    contract = contract_of("id: {type: integer, unique: true, max: 5000}")
+    contract = contract_text("id: {type: integer, unique: true, max: 5000}")
     headers = [("a", b"\xff\xfe"), ("a", None), ("b", b"")]
     first = {"value": b'{\n "id": -1}', "key": b"\xff", "headers": headers, "timestamp": 1_700_000_000_123}
     many = [b'{"id": %d}' % number for number in range(1500)]
@@ -74,7 +75,7 @@ def test_an_app_gates_a_topic_and_reloads_its_contract(kafka, start_app, tmp_pat
 def test_a_failed_delivery_stops_the_app_with_nothing_committed_past_it(kafka, start_app):
     topics = kafka.route(dead={"max.message.bytes": 100})
     kafka.produce(topics.raw, [b"not JSON", *[b"{}"] * 2000])
-    app = start_app(topics, contract_of("id: {type: integer}"))
+    app = start_app(topics, contract_text("id: {type: integer}"))
     assert app.process.wait(120) != 0
     assert "MessageSizeTooLarge" in app.log
     assert not any(kafka.committed(topics).values())

@@ -20,7 +20,8 @@ from covenant_stream.files.columns.screen import suspect_rows
 from covenant_stream.files.columns.values import records_of
 from covenant_stream.files.readers import arrow_files, csv_text
 from tests.support.cli import covenant
-from tests.support.tables import as_csv, as_ndjson, contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import as_csv, as_ndjson, faults
 
 DESCRIPTIVE = {"closed", "deprecated", "description", "semantics", "steward", "unit"}
 """Terms that no verdict depends on."""
@@ -209,7 +210,7 @@ def case(seed):
     record = members(chance, 0, may_be_unique=True)
     extras = ["strict: true", "unique_together: [[a, n]]", "checks: [{name: odd, expr: 'this.n != 1'}]", ""]
     extras.append("quality: [{field: a, min_completeness: 0.8}]")
-    contract = contract_of(f"{record.definition}, n: {{type: integer}}", chance.choice(extras))
+    contract = sampling_contract(f"{record.definition}, n: {{type: integer}}", chance.choice(extras))
     pairs = [[each | {"n": number % 3} for each in record.draw()] for number in range(25)]
     table = pa.Table.from_pylist([pair[1] for pair in pairs], pa.schema([*record.arrow, ("n", pa.int64())]))
     return contract, [pair[0] for pair in pairs], table
@@ -259,7 +260,7 @@ def test_the_screen_clears_no_bad_row_whatever_the_column_type(seed):
     chance = random.Random(seed)
     for _ in range(300):
         declared, held = members(chance, chance.choice([0, 2])), members(chance, chance.choice([0, 2]))
-        contract = contract_of(declared.definition, chance.choice(["", "strict: true"]))
+        contract = sampling_contract(declared.definition, chance.choice(["", "strict: true"]))
         model, rows = contract.model(), [held.draw()[1] for _ in range(12)]
         batch = plain_batch(
             pa.RecordBatch.from_pylist(rows, pa.schema(held.arrow)).slice(chance.randrange(3))
@@ -290,7 +291,7 @@ def test_the_screen_clears_no_bad_csv_cell():
     cells = pa.record_batch({"a": odd + [str(value) for column in SCALARS for value in column.values]})
     for column in SCALARS:
         for rule in ["", *column.rules]:
-            contract = contract_of(f"a: {{type: {column.type}, {rule}}}")
+            contract = sampling_contract(f"a: {{type: {column.type}, {rule}}}")
             root, judge = contract.model().root, RecordCheck(contract.model(), contract.policy).check
             bad = {row for row, record in enumerate(records_of(cells, root, True)) if judge(record)}
             assert bad <= suspect_rows(cells, root, True), (column.type, rule)
@@ -300,7 +301,7 @@ def test_the_screen_clears_no_bad_csv_cell():
     "example", [example for rule in RULES for example in rule.examples], ids=lambda each: each.field
 )
 def test_each_rules_examples_hold_in_csv_and_arrow(example, tmp_path):
-    contract = contract_of(f"a: {example.field}")
+    contract = sampling_contract(f"a: {example.field}")
     for text in (*example.passes, *example.fails):
         value = json.loads(text, parse_float=Decimal)
         if isinstance(value, list):

@@ -9,7 +9,7 @@ from covenant_stream import Validator, check, parse_contract
 from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.reading import MAX_RECORD_BYTES
 from tests.support.cli import covenant
-from tests.support.judging import contract_of, contract_text
+from tests.support.contracts import contract_of, contract_text
 from tests.support.tables import faults
 
 BIG = 2**64 + 1

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.cli import covenant
-from tests.support.judging import contract_text
+from tests.support.contracts import contract_text
 
 MISSPELT = """\
 covenant: 1

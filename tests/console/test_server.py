@@ -19,7 +19,8 @@ from covenant_stream.console.promises import promises
 from covenant_stream.console.readings import Clause, Reading, StatsSource
 from covenant_stream.errors import CovenantError
 from tests.support.cli import COVENANT
-from tests.support.dead_letters import contract_text, envelopes, order, orders_text, write_lines
+from tests.support.contracts import orders_contract_text
+from tests.support.dead_letters import envelopes, order, orders_text, write_lines
 from tests.support.kafka_client import Kafka, Topics
 from tests.support.kafka_worker import QUICK_GROUP
 
@@ -92,11 +93,11 @@ def test_a_workers_config_file_names_the_sources(tmp_path):
 
 def test_a_field_made_sensitive_is_hidden_in_letters_already_held(start_console, tmp_path):
     contract, fields = tmp_path / "orders.yaml", "pin: {type: integer, sensitive: false}"
-    contract.write_text(contract_text(fields))
+    contract.write_text(orders_contract_text(fields))
     dead = write_lines(tmp_path / "dead", envelopes(contract.read_text(), [b'{"pin": "s3cret"}']))
     console = start_console(contracts=[contract], dlq_files=[dead])
     console.wait("letters", lambda found: found["matching"], contract="orders", search="s3cret")
-    contract.write_text(contract_text(fields.replace("false", "true")))
+    contract.write_text(orders_contract_text(fields.replace("false", "true")))
     console.wait("letters", lambda found: not found["matching"], contract="orders", search="s3cret")
     contract.write_text("broken: [")
     console.wait("overview", lambda found: any(source["problem"] for source in found["sources"]))
@@ -133,7 +134,7 @@ def cluster(request):
 def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_console, tmp_path):
     (kafka, route), contract = cluster, tmp_path / "orders.yaml"
     promised = "quality: [{max_violation_rate: 0.1}], sla: {max_silence: 1h}"
-    contract.write_text(contract_text("currency: {type: string, allowed: [EUR]}", more=promised))
+    contract.write_text(orders_contract_text("currency: {type: string, allowed: [EUR]}", model=promised))
     kafka.produce(route.raw, [order(1, "EUR"), {"value": order(2), "key": b"second"}])
     worker = start_worker("-c", contract, *route.flags, *QUICK_GROUP)
     worker.wait_records(2)

@@ -14,7 +14,8 @@ from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.contract.writing import inline
 from covenant_stream.engine.judge import Judge
 from tests.support.cli import ROOT
-from tests.support.judging import contract_text, judge_lines
+from tests.support.contracts import contract_text
+from tests.support.judging import judge_lines
 
 ORDERS = ROOT / "contracts/orders.yaml"
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)

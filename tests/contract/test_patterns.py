@@ -4,7 +4,8 @@ import pytest
 
 from covenant_stream.contract.patterns import compile_re2, searcher
 from tests.fuzz import generate
-from tests.support.judging import broken, contract_of
+from tests.support.contracts import contract_of
+from tests.support.judging import broken
 
 
 def test_the_quick_search_agrees_with_re2():

@@ -12,7 +12,8 @@ import pytest
 import covenant_stream
 from covenant_stream.contract.rules import RULES
 from covenant_stream.engine.judge import Judge
-from tests.support.judging import contract_of, judge_lines
+from tests.support.contracts import contract_of
+from tests.support.judging import judge_lines
 
 EXAMPLES = [pytest.param(rule, example, id=example.field) for rule in RULES for example in rule.examples]
 _NATIVE = {

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covenant_stream.dead_letters.envelope import EnvelopeWriter, SourcePosition
-from tests.support.judging import contract_of, judged
+from tests.support.contracts import contract_of
+from tests.support.judging import judged
 
 CONTRACT = contract_of("a: {type: string, required: true}, l: {type: array, items: {type: string}}")
 

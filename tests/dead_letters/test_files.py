@@ -7,16 +7,8 @@ import pytest
 from covenant_stream.cli import run
 from covenant_stream.dead_letters.summary import MAX_GROUPS, OTHER_FIELDS
 from tests.support.cli import covenant
-from tests.support.dead_letters import (
-    FIXTURE,
-    NOW_MS,
-    contract_text,
-    envelopes,
-    order,
-    orders_text,
-    reasons,
-    write_lines,
-)
+from tests.support.contracts import orders_contract_text
+from tests.support.dead_letters import FIXTURE, NOW_MS, envelopes, order, orders_text, reasons, write_lines
 
 STRICT, FIXED = orders_text("EUR"), orders_text("EUR", "JPY", version="1.1.0")
 
@@ -88,7 +80,8 @@ def test_show_prints_every_kind_of_envelope(dlq):
 def test_a_record_cannot_steer_the_terminal(dlq, verb):
     text = "\x1b[2J\x9b\u202e\nforged"
     lines = envelopes(
-        contract_text("n: {type: integer}", more="strict: true"), [order(1, **{text: text}), text.encode()]
+        orders_contract_text("n: {type: integer}", model="strict: true"),
+        [order(1, **{text: text}), text.encode()],
     )
     out = dlq(verb, lines).out
     assert "forged" in out
@@ -97,7 +90,7 @@ def test_a_record_cannot_steer_the_terminal(dlq, verb):
 
 def test_ten_thousand_undeclared_keys_stay_a_small_and_exact_summary(dlq):
     payloads = [b'{"key%d": 1}' % number for number in range(10_000)]
-    lines = envelopes(contract_text("n: {type: integer}", more="strict: true"), payloads)
+    lines = envelopes(orders_contract_text("n: {type: integer}", model="strict: true"), payloads)
     groups = json.loads(dlq("summary", lines, "--format", "json").out)["groups"]
     assert (len(groups), groups[0]["field"]) == (MAX_GROUPS + 1, OTHER_FIELDS)
     assert sum(group["count"] for group in groups) == 10_000

@@ -12,7 +12,8 @@ from covenant_stream.dead_letters.letter import Position, read_letter
 from covenant_stream.dead_letters.listing import record_lines
 from covenant_stream.dead_letters.masking import HIDDEN, Masker
 from covenant_stream.dead_letters.selection import Selection
-from tests.support.dead_letters import contract_text, envelopes
+from tests.support.contracts import orders_contract_text
+from tests.support.dead_letters import envelopes
 
 SECRET = "s3cret"
 FIELDS = """
@@ -24,9 +25,11 @@ FIELDS = """
     tags: {type: map, values: {type: object, fields: {pin: {type: integer, SENSITIVE}}}}
 """
 MORE = "strict: true, checks: [{name: known, expr: \"{'a': true}[this.customer.email]\"}]"
-GUARDED = contract_text(FIELDS.replace("SENSITIVE", "sensitive: true"), more=MORE)
-OPEN = contract_text(FIELDS.replace("SENSITIVE", "sensitive: false"), more=MORE)
-RESHAPED = contract_text("n: {type: integer}, customer: {type: map, values: {type: any}}, lines: {type: any}")
+GUARDED = orders_contract_text(FIELDS.replace("SENSITIVE", "sensitive: true"), model=MORE)
+OPEN = orders_contract_text(FIELDS.replace("SENSITIVE", "sensitive: false"), model=MORE)
+RESHAPED = orders_contract_text(
+    "n: {type: integer}, customer: {type: map, values: {type: any}}, lines: {type: any}"
+)
 RENAMED = GUARDED.replace("id: orders", "id: purchases")
 PAIRS = [
     (GUARDED, GUARDED),

@@ -15,7 +15,8 @@ from covenant_stream.engine.judge import Judge
 from covenant_stream.unique.keys import UniqueJudge
 from tests.fuzz.compare import compare
 from tests.support.cli import ROOT
-from tests.support.judging import contract_of, judge_lines
+from tests.support.contracts import contract_of
+from tests.support.judging import judge_lines
 
 
 def taught(contract, *lines, wrap=None):

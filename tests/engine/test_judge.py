@@ -13,7 +13,8 @@ from covenant_stream.engine.natives import json_value
 from covenant_stream.engine.record_check import RecordCheck
 from covenant_stream.engine.rows import Values
 from covenant_stream.unique.keys import unique_keys
-from tests.support.judging import broken, contract_of, contract_text, judged, violations
+from tests.support.contracts import contract_of, contract_text
+from tests.support.judging import broken, judged, violations
 
 TYPES = {
     "integer": (

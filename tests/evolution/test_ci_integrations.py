@@ -11,12 +11,13 @@ import pytest
 import yaml
 
 from tests.support.cli import ROOT
-from tests.support.evolution import contract_text, manifest_text
+from tests.support.contracts import unowned_text
+from tests.support.evolution import manifest_text
 from tests.support.tools import require_tool
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 HOOKS = {hook["id"]: hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
-RETYPED = contract_text("a: {type: date}", version="2.0.0")
+RETYPED = unowned_text("a: {type: date}", version="2.0.0")
 MOVED_PYTHON = f"""#!/bin/bash
 [[ ":$LD_LIBRARY_PATH:" == *":$RUNNER_TEMP/python/lib:"* ]] || {{ echo "no libpython" >&2; exit 127; }}
 case "$1 $2" in
@@ -76,7 +77,7 @@ def run_action(git, tmp_path_factory):
 
 
 def test_the_action_blocks_a_pull_request_until_it_is_acknowledged(write, git, commit, run_action):
-    write("contracts/c.yaml", contract_text())
+    write("contracts/c.yaml", unowned_text())
     write("our readers/r.yaml", manifest_text(top="tier: 1"))
     event = {"github.event.pull_request.base.sha": commit(), "inputs.consumers": "our readers\n"}
     git("switch", "--create", "change")
@@ -96,7 +97,7 @@ def test_the_action_blocks_a_pull_request_until_it_is_acknowledged(write, git, c
 def test_the_action_compares_a_new_branch_with_the_default_one(write, git, commit, run_action):
     commit()
     git("switch", "--create", "change")
-    write("contracts/c.yaml", contract_text())
+    write("contracts/c.yaml", unowned_text())
     commit()
     event = {"github.event.before": "0" * 40, "github.event.repository.default_branch": "main"}
     done = run_action(event)
@@ -119,11 +120,11 @@ def test_the_hooks(cli, write, commit):
         ]
         return cli(*shlex.split(spec["entry"])[1:], *spec.get("args", ()), *files).code
 
-    write("contracts/c.yaml", contract_text())
+    write("contracts/c.yaml", unowned_text())
     write("contracts/consumers/r.yaml", manifest_text(top="tier: 1"))
     assert (hook("covenant-validate"), hook("covenant-diff")) == (0, 0)
     commit()
     write("contracts/c.yaml", RETYPED)
     assert hook("covenant-diff") == 1
-    write("contracts/d.yaml", contract_text("a: {type: integer, min: 2, max: 1}", name="d"))
+    write("contracts/d.yaml", unowned_text("a: {type: integer, min: 2, max: 1}", name="d"))
     assert hook("covenant-validate") == 1

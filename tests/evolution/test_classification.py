@@ -10,7 +10,7 @@ from covenant_stream.contract.model import Unenforced
 from covenant_stream.contract.rules import RULES
 from covenant_stream.evolution.diff import term_changes
 from covenant_stream.evolution.review import bump_shortfall, review
-from tests.support.evolution import contract, contract_text
+from tests.support.contracts import unowned_contract, unowned_text
 
 BB, BC, BP = "breaking both", "breaking consumers", "breaking producers"
 RB, RC, RP = "risky both", "risky consumers", "risky producers"
@@ -18,16 +18,16 @@ INFO, PROSE = "info consumers", ""
 
 
 def field(old, new):
-    return contract(f"a: {{type: {old}}}"), contract(f"a: {{type: {new}}}")
+    return unowned_contract(f"a: {{type: {old}}}"), unowned_contract(f"a: {{type: {new}}}")
 
 
 def terms(old, new):
     fields = "a: {type: string}, b: {type: string}, t: {type: timestamp}, u: {type: timestamp}"
-    return contract(fields, old), contract(fields, new)
+    return unowned_contract(fields, old), unowned_contract(fields, new)
 
 
 def top(old, new):
-    return contract(top=old), contract(top=new)
+    return unowned_contract(top=old), unowned_contract(top=new)
 
 
 def policy(new):
@@ -52,13 +52,13 @@ def check(old, new):
 
 def unenforced(old, new):
     return tuple(
-        dataclasses.replace(contract(), unenforced=tuple(Unenforced(*each) for each in side))
+        dataclasses.replace(unowned_contract(), unenforced=tuple(Unenforced(*each) for each in side))
         for side in (old, new)
     )
 
 
 def edited(old, new):
-    return contract(), parse_contract(contract_text().replace(old, new))
+    return unowned_contract(), parse_contract(unowned_text().replace(old, new))
 
 
 OBJECT = "object, fields: {x: {type: string}"
@@ -207,7 +207,7 @@ def test_no_attribute_of_the_model_is_left_out():
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.key)
 def test_every_rule_tightens_when_added_and_loosens_when_removed(rule):
-    ruled = contract(f"a: {rule.examples[0].field}")
+    ruled = unowned_contract(f"a: {rule.examples[0].field}")
     with_rule = ruled.model().fields["a"]
     bare = dataclasses.replace(
         with_rule, rules=tuple(each for each in with_rule.rules if each.key != rule.key)
@@ -218,7 +218,7 @@ def test_every_rule_tightens_when_added_and_loosens_when_removed(rule):
 
 def test_nested_changes_have_the_paths_of_the_contract():
     nested = "a: {type: array, items: {type: object, fields: {b: {type: map, values: {type: %s}}}}}"
-    old, new = contract(nested % "date"), contract(nested % "uuid")
+    old, new = unowned_contract(nested % "date"), unowned_contract(nested % "uuid")
     [change] = term_changes(old, new)
     assert (change.path, change.site.label) == ("models.m.fields.a.items.fields.b.values", "a[].b.*")
     assert change.path in new.lines
@@ -226,7 +226,10 @@ def test_nested_changes_have_the_paths_of_the_contract():
 
 def test_a_check_is_at_risk_when_a_field_that_it_reads_changes_type():
     even = "checks: [{name: even, expr: this.a % 2 == 0}]"
-    assert classes(contract("a: {type: integer}", even), contract("a: {type: float}", even)) == f"{RC}, {RP}"
+    assert (
+        classes(unowned_contract("a: {type: integer}", even), unowned_contract("a: {type: float}", even))
+        == f"{RC}, {RP}"
+    )
 
 
 EDITS = {"breaking": ", nullable: true", "risky": ", unique: true", "info": ", deprecated: true"}
@@ -250,16 +253,21 @@ EDITS = {"breaking": ", nullable: true", "risky": ", unique: true", "info": ", d
 )
 def test_the_bump_must_match_the_worst_change(old, new, enough_for):
     for severity, edit in EDITS.items():
-        shortfall = bump_shortfall(contract(version=old), contract(f"a: {{type: string{edit}}}", version=new))
+        shortfall = bump_shortfall(
+            unowned_contract(version=old), unowned_contract(f"a: {{type: string{edit}}}", version=new)
+        )
         assert (shortfall is None) == (severity in enough_for), (severity, shortfall)
 
 
 def test_a_lowered_version_alone_is_risky():
-    [change] = review(contract(version="1.1.0"), contract()).changes
+    [change] = review(unowned_contract(version="1.1.0"), unowned_contract()).changes
     assert (change.severity, change.impact, change.path) == ("risky", "both", "version")
 
 
 def test_who_to_call_needs_no_bump():
-    pair = contract(), contract("a: {type: string, steward: x}", top="owner: y\nconsumers: [{id: r}]")
+    pair = (
+        unowned_contract(),
+        unowned_contract("a: {type: string, steward: x}", top="owner: y\nconsumers: [{id: r}]"),
+    )
     assert len(review(*pair).changes) == 3
     assert bump_shortfall(*pair) is None

@@ -2,7 +2,8 @@ import pytest
 
 from covenant_stream.evolution.consumers import readers_of
 from covenant_stream.evolution.review import review
-from tests.support.evolution import contract, manifest
+from tests.support.contracts import unowned_contract
+from tests.support.evolution import manifest
 
 NESTED = """
   customer: {type: object, fields: {email: {type: string}, age: {type: integer}}},
@@ -38,25 +39,36 @@ def severities(old, new, *manifests):
 def test_a_parent_or_a_child_of_a_declared_path_counts(before, after, hit, spared):
     readers = [manifest(f"fields: ['{path}']", name=f"'{path}'") for path in hit + spared]
     found = severities(
-        contract(NESTED), contract(NESTED.replace(before, after)), *readers, manifest(name="all")
+        unowned_contract(NESTED),
+        unowned_contract(NESTED.replace(before, after)),
+        *readers,
+        manifest(name="all"),
     )
     assert found == dict.fromkeys([*hit, "all"], "breaking")
 
 
 def test_producers_changes_and_the_version_hit_no_one():
-    assert severities(contract(), contract("a: {type: string, required: true}"), manifest()) == {}
+    assert (
+        severities(unowned_contract(), unowned_contract("a: {type: string, required: true}"), manifest())
+        == {}
+    )
 
 
 def test_a_model_change_hits_its_readers_and_a_policy_change_everyone():
     readers = manifest("model: m, fields: [a]", name="ours"), manifest("model: other", name="theirs")
-    assert severities(contract(model="sla: {max_silence: 1h}"), contract(), *readers) == {"ours": "risky"}
-    lenient = contract(top="policy: {on_violation: warn}")
-    assert severities(contract(), lenient, *readers) == {"ours": "risky", "theirs": "risky"}
+    assert severities(unowned_contract(model="sla: {max_silence: 1h}"), unowned_contract(), *readers) == {
+        "ours": "risky"
+    }
+    lenient = unowned_contract(top="policy: {on_violation: warn}")
+    assert severities(unowned_contract(), lenient, *readers) == {"ours": "risky", "theirs": "risky"}
 
 
 @pytest.mark.parametrize("widened", ["allowed: [x, y]", "min_length: 1"])
 def test_a_new_value_breaks_only_who_branches_on_it(widened):
-    old, new = contract(NESTED), contract(NESTED.replace("allowed: [x]", widened), version="1.1.0")
+    old, new = (
+        unowned_contract(NESTED),
+        unowned_contract(NESTED.replace("allowed: [x]", widened), version="1.1.0"),
+    )
     branching = manifest("fields: [labels], branching_on: [lines.sku]", name="agent")
     assert severities(old, new, branching, manifest()) == {"agent": "breaking", "reader": "risky"}
     assert not review(old, new, [manifest()]).fails("breaking")
@@ -77,8 +89,8 @@ GUARDED = "consumers: [{id: reader, owner: ai@example.com, tier: 1, fields: [a],
     ],
 )
 def test_a_change_cannot_approve_itself(consumers):
-    old = contract("a: {type: string, allowed: [x]}", top=GUARDED)
-    new = contract("a: {type: string, allowed: [x, y]}", top=consumers, version="2.0.0")
+    old = unowned_contract("a: {type: string, allowed: [x]}", top=GUARDED)
+    new = unowned_contract("a: {type: string, allowed: [x, y]}", top=consumers, version="2.0.0")
     [needed] = review(old, new, [manifest(top="tier: 4")]).required
     assert (needed.kind, needed.consumer.owner) == ("acknowledgement", "ai@example.com")
     assert not review(old, new, [manifest("acknowledged: 2.0.0")]).fails("unapproved")
@@ -97,16 +109,18 @@ def test_a_change_cannot_approve_itself(consumers):
 )
 def test_only_tier_1_must_acknowledge_and_only_this_version(tier, acknowledged, passes):
     manifests = [manifest(f"acknowledged: {version}", f"tier: {tier}") for version in acknowledged]
-    result = review(contract(), contract("a: {type: date}", version="2.0.0"), manifests)
+    result = review(unowned_contract(), unowned_contract("a: {type: date}", version="2.0.0"), manifests)
     assert result.fails("unapproved") != passes
     assert [consumer.id for consumer in result.to_notify] == ["reader"]
 
 
 def test_a_new_id_or_a_removal_breaks_the_old_consumers():
     critical = [manifest(top="tier: 1")]
-    assert review(contract(), contract(name="d", version="2.0.0"), critical).fails("unapproved")
-    assert [each.kind for each in review(contract(), None, critical).required] == ["release"]
-    assert not review(contract(), None, []).fails("unapproved")
+    assert review(unowned_contract(), unowned_contract(name="d", version="2.0.0"), critical).fails(
+        "unapproved"
+    )
+    assert [each.kind for each in review(unowned_contract(), None, critical).required] == ["release"]
+    assert not review(unowned_contract(), None, []).fails("unapproved")
 
 
 @pytest.mark.parametrize(
@@ -120,13 +134,17 @@ def test_a_new_id_or_a_removal_breaks_the_old_consumers():
     ],
 )
 def test_each_gate(edit, failing):
-    result = review(contract(), contract(f"a: {{type: string{edit}}}", version="2.0.0"), [manifest()])
+    result = review(
+        unowned_contract(), unowned_contract(f"a: {{type: string{edit}}}", version="2.0.0"), [manifest()]
+    )
     gates = ("any", "risky", "breaking", "breaking-with-consumers", "unapproved", "never")
     assert [gate for gate in gates if result.fails(gate)] == failing.split()
 
 
 def test_the_readers_of_a_field_come_with_tier_1_first():
-    inline = contract(NESTED, top="consumers: [{id: z, tier: 1, owner: z@example.com, fields: [lines]}]")
+    inline = unowned_contract(
+        NESTED, top="consumers: [{id: z, tier: 1, owner: z@example.com, fields: [lines]}]"
+    )
     manifests = [
         manifest("fields: [customer]", "tier: 3", "b"),
         manifest(name="a"),

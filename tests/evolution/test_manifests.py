@@ -8,7 +8,8 @@ from covenant_stream.evolution.manifests import Use, load_manifest, parse_manife
 from covenant_stream.evolution.narrowing import narrow_contract
 from covenant_stream.evolution.staleness import check_manifest
 from tests.support.cli import ROOT
-from tests.support.evolution import contract, contract_text, manifest, manifest_text
+from tests.support.contracts import unowned_contract, unowned_text
+from tests.support.evolution import manifest, manifest_text
 from tests.support.judging import judge_lines
 
 FIELDS = """
@@ -63,7 +64,7 @@ def test_a_bad_manifest_is_refused_with_its_cause(text, message):
 )
 def test_staleness(version, use, levels):
     assert [
-        each.level for each in check_manifest(manifest(use), contract(FIELDS, version=version))
+        each.level for each in check_manifest(manifest(use), unowned_contract(FIELDS, version=version))
     ] == levels.split()
 
 
@@ -73,13 +74,15 @@ def violations(narrowed, line):
 
 
 def test_a_narrowed_contract_judges_only_what_is_read():
-    narrowed = narrow_contract(contract(FIELDS, "strict: true"), manifest("fields: [a, 'lines[].sku']"))
+    narrowed = narrow_contract(
+        unowned_contract(FIELDS, "strict: true"), manifest("fields: [a, 'lines[].sku']")
+    )
     found = violations(narrowed, b'{"a":"x","extra":1,"who":5,"lines":[{"sku":1,"qty":"x","extra":1}]}')
     assert [each.field for each in found] == ["a", "lines[0].sku"]
 
 
 def test_a_narrowed_contract_still_hides_what_it_does_not_read():
-    narrowed = narrow_contract(contract(FIELDS), manifest("fields: [who.name]"))
+    narrowed = narrow_contract(unowned_contract(FIELDS), manifest("fields: [who.name]"))
     found = violations(narrowed, b'{"who":[{"ssn":"SECRET"}]}\n["SECRET"]')
     assert len(found) == 2
     assert "SECRET" not in repr(found)
@@ -89,7 +92,7 @@ def test_a_term_over_several_fields_stays_if_all_are_read():
     terms = """unique_together: [[a, b]], checks: [{name: x, expr: this.a < this.b}], event_time: t,
       sla: {freshness: 1h}, quality: [{field: b, min_completeness: 1}]"""
     for use, kept in (("fields: [a]", False), ("fields: [a, b, t]", True), ("", True)):
-        model = narrow_contract(contract(FIELDS, terms), manifest(use)).model()
+        model = narrow_contract(unowned_contract(FIELDS, terms), manifest(use)).model()
         assert set(
             map(bool, (model.unique_together, model.checks, model.quality, model.sla.freshness_ms))
         ) == {kept}
@@ -97,13 +100,13 @@ def test_a_term_over_several_fields_stays_if_all_are_read():
 
 def test_a_stale_or_unrelated_manifest_narrows_nothing():
     with pytest.raises(CovenantError, match='stale manifest: the contract has no field "x"'):
-        narrow_contract(contract(), manifest("fields: [x]"))
+        narrow_contract(unowned_contract(), manifest("fields: [x]"))
     with pytest.raises(CovenantError, match="does not consume"):
-        narrow_contract(contract(), manifest(of="other"))
+        narrow_contract(unowned_contract(), manifest(of="other"))
 
 
 def test_consumer_check(cli, write):
-    write("c.yaml", contract_text())
+    write("c.yaml", unowned_text())
     write("readers/other.yaml", manifest_text(name="other", of="d"))
     assert cli("consumer-check", "readers", "-c", "c.yaml").code == 2
     write("readers/team/fine.yml", manifest_text("fields: [a]"))
@@ -136,7 +139,7 @@ def test_coverage_counts_each_field_once_in_a_tier(cli, write):
     fields = (
         "a: {type: string, steward: x}, b: {type: string}, o: {type: map, steward: x, values: {type: date}}"
     )
-    write("all/c.yaml", contract_text(fields, top="consumers: [{id: whole, verified: 1.0.0}]"))
+    write("all/c.yaml", unowned_text(fields, top="consumers: [{id: whole, verified: 1.0.0}]"))
     write("all/one.yaml", manifest_text("fields: [a, b, o.*, gone], verified: 1.0.0", "tier: 1", "one"))
     write("all/two.yaml", manifest_text("fields: [a], verified: 1.0.0", "tier: 1", "two"))
     write("more/stale.yaml", manifest_text("fields: [a], verified: 0.1.0", "tier: 2", "stale"))
@@ -150,4 +153,4 @@ def test_coverage_counts_each_field_once_in_a_tier(cli, write):
     codes = {"50": 0, "50.1": 1, "1=51": 1, "2=100": 0, "101": 2, "6=5": 2}
     assert {floor: cli("coverage", "all", "--fail-under", floor).code for floor in codes} == codes
     assert "c b: no steward" in cli("coverage", "all").out
-    assert cli("coverage", write("alone.yaml", contract_text())).code == 2
+    assert cli("coverage", write("alone.yaml", unowned_text())).code == 2

@@ -6,7 +6,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from tests.support.evolution import contract_text, manifest_text
+from tests.support.contracts import unowned_text
+from tests.support.evolution import manifest_text
 from tests.support.kafka_client import unique_name
 from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Writers
 
@@ -25,7 +26,7 @@ EFFECTS = {
 
 @pytest.fixture
 def against(cli, write):
-    files = write("old.yaml", contract_text(OLD)), write("new.yaml", contract_text(NEW, version="1.1.0"))
+    files = write("old.yaml", unowned_text(OLD)), write("new.yaml", unowned_text(NEW, version="1.1.0"))
     return lambda *more: cli("diff", *files, "--against", *more)
 
 
@@ -60,8 +61,8 @@ def test_counts_are_exact_and_examples_few(against, write):
 
 
 def test_a_missing_column_blocks_every_row(cli, write):
-    new = write("new.yaml", contract_text("a: {type: string}, b: {type: date, required: true}"))
-    done = cli("diff", write("old.yaml", contract_text()), new, "--against", write("d.csv", "a\nx\ny\n"))
+    new = write("new.yaml", unowned_text("a: {type: string}, b: {type: date, required: true}"))
+    done = cli("diff", write("old.yaml", unowned_text()), new, "--against", write("d.csv", "a\nx\ny\n"))
     assert "b required_missing × 2" in done.out
 
 
@@ -110,7 +111,7 @@ def test_a_topic_in_registry_formats(cli, write, kafka, registry):
 
 
 def test_the_registry_lists_versions_owners_and_consumers(cli, write):
-    write("all/c.yaml", contract_text(top="owner: c@example.com\nconsumers: [{id: inline}]"))
+    write("all/c.yaml", unowned_text(top="owner: c@example.com\nconsumers: [{id: inline}]"))
     write("all/consumers/r.yaml", manifest_text(top="tier: 2"))
     [entry] = cli("contracts", "all", "--format", "json").json["contracts"]
     assert (entry["id"], entry["version"], entry["owner"]) == ("c", "1.0.0", "c@example.com")
@@ -120,7 +121,7 @@ def test_the_registry_lists_versions_owners_and_consumers(cli, write):
 
 def test_a_topic_with_no_contract_fails(cli, write, kafka):
     stem = unique_name()
-    write("all/c.yaml", contract_text(name=stem))
+    write("all/c.yaml", unowned_text(name=stem))
     for name in (f"{stem}.raw", f"{stem}.raw.replayed", f"{stem}.refunds", f"prod.{stem}.v1"):
         kafka.topic(name=name)
 

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.cli import ROOT
-from tests.support.evolution import contract_text
+from tests.support.contracts import unowned_text
 
 FORMATS = ("human", "json", "markdown", "github")
 AWKWARD = "a|b\\|c `` ` <img src=x> [l](x) **b** @team\n::error::x %0A \x1b[31m"
@@ -16,7 +16,7 @@ AWKWARD = "a|b\\|c `` ` <img src=x> [l](x) **b** @team\n::error::x %0A \x1b[31m"
 def awkward(write):
     name = json.dumps(AWKWARD)
     reader = f"consumers: [{{id: {name}, owner: {name}, tier: 1}}]"
-    old = contract_text(f"{name}: {{type: string, unit: {name}}}", top=reader, name=name)
+    old = unowned_text(f"{name}: {{type: string, unit: {name}}}", top=reader, name=name)
     return write("old.yaml", old), write("n,e.yaml", old.replace(f"unit: {name}", "unit: x"))
 
 
@@ -59,8 +59,8 @@ def test_a_long_report_fits_a_comment(cli, write):
     many = ", ".join(f"field_{number}: {{type: date}}" for number in range(1000))
     out = cli(
         "diff",
-        write("old.yaml", contract_text(many)),
-        write("new.yaml", contract_text()),
+        write("old.yaml", unowned_text(many)),
+        write("new.yaml", unowned_text()),
         "--format",
         "markdown",
     ).out
@@ -79,7 +79,7 @@ def test_a_value_that_is_sensitive_on_either_side_is_never_shown(cli, write, out
         flag = "true" if index == marked else "false"
         return write(
             f"{index}.yaml",
-            contract_text(f"o: {{type: object, sensitive: {flag}, fields: {{{inner}}}}}", terms),
+            unowned_text(f"o: {{type: object, sensitive: {flag}, fields: {{{inner}}}}}", terms),
         )
 
     data = write("d.ndjson", '{"o":{"s":"SECRET0"}}\n{"o":{"s":"SECRET1"}}\n')
@@ -101,7 +101,7 @@ def test_a_plain_diff_loads_nothing_heavy():
 
 
 def test_a_breaking_change_says_when_no_consumer_is_known(cli, write, awkward):
-    old = write("a.yaml", contract_text("id: {type: string}"))
-    new = write("b.yaml", contract_text("id: {type: integer}"))
+    old = write("a.yaml", unowned_text("id: {type: string}"))
+    new = write("b.yaml", unowned_text("id: {type: integer}"))
     assert "no consumers are known" in cli("diff", old, new).err
     assert cli("diff", old, old).err == cli("diff", *awkward).err == ""

@@ -5,9 +5,10 @@ import pytest
 
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.history import versions_in_git
-from tests.support.evolution import contract_text, manifest_text
+from tests.support.contracts import unowned_text
+from tests.support.evolution import manifest_text
 
-RETYPED = contract_text("a: {type: date}", version="2.0.0")
+RETYPED = unowned_text("a: {type: date}", version="2.0.0")
 
 
 def summary(done):
@@ -19,10 +20,10 @@ def summary(done):
 
 def test_folders_pair_by_id_and_report_what_came_and_went(cli, write):
     for name in ("c", "gone", "same"):
-        write(f"old/{name}.yaml", contract_text(name=name))
+        write(f"old/{name}.yaml", unowned_text(name=name))
     write("new/moved/here.yml", RETYPED)
-    write("new/same.yaml", contract_text(name="same"))
-    write("new/fresh.yaml", contract_text(name="fresh"))
+    write("new/same.yaml", unowned_text(name="same"))
+    write("new/fresh.yaml", unowned_text(name="fresh"))
     write("new/kustomization.yaml", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization")
     write("new/readers/r.yaml", manifest_text(top="tier: 1"))
     done = cli("diff", "old", "new", "--format", "json", "--fail-on", "unapproved")
@@ -39,7 +40,7 @@ def test_folders_pair_by_id_and_report_what_came_and_went(cli, write):
 
 def test_a_version_added_beside_the_last_is_compared_with_it(cli, write):
     for folder in ("old", "new"):
-        write(f"{folder}/c.v1.yaml", contract_text())
+        write(f"{folder}/c.v1.yaml", unowned_text())
     write("new/c.v2.yaml", RETYPED)
     assert summary(cli("diff", "old", "new", "--format", "json")) == [
         ("c", "1.0.0", "1.0.0", 0),
@@ -48,7 +49,7 @@ def test_a_version_added_beside_the_last_is_compared_with_it(cli, write):
 
 
 def test_a_mounted_config_map_is_read_once(cli, write):
-    write("mount/..2026_01_01/c.yaml", contract_text())
+    write("mount/..2026_01_01/c.yaml", unowned_text())
     os.symlink("..2026_01_01", "mount/..data")
     os.symlink("..data/c.yaml", "mount/c.yaml")
     os.symlink(".", "mount/loop")
@@ -58,7 +59,7 @@ def test_a_mounted_config_map_is_read_once(cli, write):
 
 
 def test_a_revision_is_a_file_or_a_folder(cli, write, commit, monkeypatch):
-    write("my contracts/é.yaml", contract_text())
+    write("my contracts/é.yaml", unowned_text())
     os.symlink("my contracts/é.yaml", "link.yaml")
     commit()
     write("my contracts/é.yaml", RETYPED)
@@ -70,10 +71,10 @@ def test_a_revision_is_a_file_or_a_folder(cli, write, commit, monkeypatch):
 
 
 def test_a_side_may_be_missing_only_under_the_same_path(cli, write, commit):
-    write("contracts/c.yaml", contract_text())
+    write("contracts/c.yaml", unowned_text())
     assert "contract added" in cli("diff", "HEAD:contracts", "contracts").out
     commit()
-    write("contracts/d.yaml", contract_text(name="d"))
+    write("contracts/d.yaml", unowned_text(name="d"))
     assert "contract added" in cli("diff", "main:contracts/d.yaml", "contracts/d.yaml").out
     assert cli("diff", "main:contrats", "contracts").code == cli("diff", "main:x", "x").code == 2
     shutil.rmtree("contracts")
@@ -95,7 +96,7 @@ def test_a_side_may_be_missing_only_under_the_same_path(cli, write, commit):
     ],
 )
 def test_a_run_that_cannot_tell_exits_2(cli, write, commit, arguments, message):
-    write("c.yaml", contract_text())
+    write("c.yaml", unowned_text())
     write("broken/c.yaml", "covenant: ]")
     write("empty/x.yaml", "consumr: 1")
     commit()
@@ -104,9 +105,9 @@ def test_a_run_that_cannot_tell_exits_2(cli, write, commit, arguments, message):
 
 
 def test_history_follows_renames_and_survives_a_broken_commit(write, git, commit):
-    write("a.yaml", contract_text())
+    write("a.yaml", unowned_text())
     commit("Add it")
-    write("a.yaml", contract_text().replace("string", "strng"))
+    write("a.yaml", unowned_text().replace("string", "strng"))
     commit("Spoil it")
     write("a.yaml", RETYPED)
     last = commit("Retype it")

@@ -12,7 +12,8 @@ from pyarrow import parquet
 from covenant_stream import check, parse_contract
 from covenant_stream.engine.report import NAMED_UNDECLARED
 from tests.support.cli import COVENANT, ROOT, covenant
-from tests.support.tables import as_ndjson, contract_of, contract_text
+from tests.support.contracts import contract_of, contract_text, sampling_contract
+from tests.support.tables import as_ndjson
 
 FIELDS = "n: {type: integer, min: 0}, note: {type: string, max_length: 3, on_violation: warn}"
 BAD = as_ndjson([{"n": 1}, {"n": -5}])
@@ -21,7 +22,7 @@ BAD = as_ndjson([{"n": 1}, {"n": -5}])
 @pytest.fixture
 def run(save, tmp_path):
     def check_with(*arguments, policy="", **options):
-        save("c.yaml", contract_text(FIELDS, policy=policy))
+        save("c.yaml", contract_text(FIELDS, top=f"policy: {{{policy}}}"))
         return covenant("check", "-c", "c.yaml", *arguments, cwd=tmp_path, **options)
 
     save("bad.ndjson", BAD)
@@ -127,7 +128,7 @@ def test_a_contract_with_unenforced_terms_gives_a_partial_report():
 
 
 def test_counts_stay_exact_and_the_report_bounded():
-    contract = contract_of("n: {type: integer, min: 0}", "strict: true", policy="sample_violations: 2")
+    contract = contract_of("n: {type: integer, min: 0}", "strict: true", top="policy: {sample_violations: 2}")
     report = check([{"n": -1, f"key{number}": 0} for number in range(10_000)], contract)
     assert report.violations == sum(report.per_rule.values()) == 20_000
     assert report.per_rule["<undeclared>", "unexpected_field"] == 10_000 - NAMED_UNDECLARED
@@ -135,7 +136,7 @@ def test_counts_stay_exact_and_the_report_bounded():
 
 
 def test_every_repeat_counts_even_after_a_blocked_first():
-    contract = contract_of("id: {type: integer, unique: true}, n: {type: integer, min: 0}")
+    contract = sampling_contract("id: {type: integer, unique: true}, n: {type: integer, min: 0}")
     report = check([{"id": 1, "n": -1}, {"id": 1}, {"id": 1}], contract)
     assert report.per_rule == {("n", "min"): 1, ("id", "unique"): 2}
 

@@ -9,7 +9,8 @@ import pytest
 from pyarrow import parquet
 
 from covenant_stream import CovenantError, Validator, check
-from tests.support.tables import contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import faults
 
 WORDS = ["skip", "ok", None, "bad", "ok"]
 LISTS = [["skip"], ["ok"], None, ["bad"], ["ok"]]
@@ -49,7 +50,7 @@ ENCODINGS = {
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_every_encoding_of_a_column_is_checked_and_split_alike(encoding):
     definition, path, column = ENCODINGS[encoding]
-    table, contract = pa.table({"a": column}).slice(1), contract_of(f"a: {definition}")
+    table, contract = pa.table({"a": column}).slice(1), sampling_contract(f"a: {definition}")
     assert faults(check(table, contract)) == [(2, path, "allowed")]
     assert check(table.slice(0, 0), contract).passed
     clean = Validator(contract).split(table).clean
@@ -76,12 +77,12 @@ def test_every_encoding_of_a_column_is_checked_and_split_alike(encoding):
     ],
 )
 def test_values_that_json_cannot_hold_are_type_mismatches(definition, column, bad_rows):
-    report = check(pa.table({"a": column}), contract_of(f"a: {{{definition}, unique: true}}"))
+    report = check(pa.table({"a": column}), sampling_contract(f"a: {{{definition}, unique: true}}"))
     assert faults(report) == [(row, "a", "type_mismatch") for row in bad_rows]
 
 
 def test_a_null_cell_violates_only_a_required_field_that_is_not_nullable():
-    contract = contract_of(
+    contract = sampling_contract(
         "a: {type: string}, b: {type: string, required: true}, "
         "c: {type: string, required: true, nullable: true}"
     )
@@ -91,7 +92,7 @@ def test_a_null_cell_violates_only_a_required_field_that_is_not_nullable():
 
 
 def test_faults_of_whole_columns_count_once_in_a_check_and_stop_every_row_in_a_split():
-    contract = contract_of(
+    contract = sampling_contract(
         "a: {type: integer, required: true}, b: {type: date, required: true}", "strict: true"
     )
     table = pa.concat_tables([pa.table({"a": ["1"], "c": [1]})] * 3)
@@ -110,7 +111,7 @@ def test_faults_of_whole_columns_count_once_in_a_check_and_stop_every_row_in_a_s
 
 def test_two_columns_of_one_name_are_refused():
     with pytest.raises(CovenantError, match='2 columns named "a"'):
-        check(pa.table([[1], [2]], ["a", "a"]), contract_of("a: {type: integer}"))
+        check(pa.table([[1], [2]], ["a", "a"]), sampling_contract("a: {type: integer}"))
 
 
 def test_a_far_int96_timestamp_does_not_wrap_around(tmp_path):
@@ -118,13 +119,15 @@ def test_a_far_int96_timestamp_does_not_wrap_around(tmp_path):
     parquet.write_table(
         table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False
     )
-    report = check(tmp_path / "t.parquet", contract_of("a: {type: timestamp, max: 3000-01-01T00:00:00Z}"))
+    report = check(
+        tmp_path / "t.parquet", sampling_contract("a: {type: timestamp, max: 3000-01-01T00:00:00Z}")
+    )
     assert [sample.violation.value for sample in report.samples] == ["9999-12-31T00:00:00Z"]
 
 
 @pytest.mark.parametrize(("kind", "value"), [("string", "é"), ("integer", -5), ("float", 1.0)])
 def test_a_key_claimed_by_a_record_is_a_repeat_in_a_frame(kind, value):
-    validator = Validator(contract_of(f"a: {{type: {kind}, unique: true}}"))
+    validator = Validator(sampling_contract(f"a: {{type: {kind}, unique: true}}"))
     assert validator.judge({"a": value})
     (dead_letter,) = validator.split(pa.table({"a": [value]})).dead_letters
     assert "already seen at row 0" in json.loads(dead_letter)["violations"][0]["message"]

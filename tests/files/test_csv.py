@@ -11,9 +11,10 @@ from covenant_stream.files.inputs import open_source
 from covenant_stream.files.readers import csv_text, streams
 from covenant_stream.files.readers.objects import UNREADABLE
 from covenant_stream.files.source import ReadOptions
-from tests.support.tables import contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import faults
 
-CONTRACT = contract_of(
+CONTRACT = sampling_contract(
     "code: {type: string, required: true}, price: {type: float, min: 0}, "
     "city: {type: string}, paid: {type: boolean}",
     "strict: true",
@@ -148,7 +149,7 @@ def test_a_quote_left_open_is_refused_without_reading_on(save):
 
 
 def test_a_long_cell_gets_its_own_verdict(save):
-    contract = contract_of("code: {type: string, max_length: 5}")
+    contract = sampling_contract("code: {type: string, max_length: 5}")
     assert faults(check(save("t.csv", f"code\na\n{'b' * 3_000_000}\nc\n"), contract)) == [
         (1, "code", "max_length")
     ]
@@ -162,7 +163,7 @@ def test_columns_are_reported_once_and_lookalikes_named(save, small_chunks):
 
 
 def test_nested_fields_are_json_in_a_cell(save):
-    contract = contract_of(
+    contract = sampling_contract(
         "tags: {type: array, items: {type: integer}}, "
         "v: {type: any, one_of: [{type: integer, min: 0}, {type: date}]}"
     )
@@ -175,14 +176,16 @@ def test_csv_spectrum_reads_as_its_json_says(corpus):
     assert len(cases) == 11
     for path in cases:
         expected = json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_text())
-        contract = contract_of(", ".join(f"{name}: {{type: string, nullable: true}}" for name in expected[0]))
+        contract = sampling_contract(
+            ", ".join(f"{name}: {{type: string, nullable: true}}" for name in expected[0])
+        )
         assert records(path, contract) == [
             {name: cell or None for name, cell in row.items()} for row in expected
         ]
 
 
 def test_a_file_with_no_header_does_not_show_a_sensitive_value_as_a_column(save):
-    contract = contract_of("email: {type: string, sensitive: true}, n: {type: integer}", "strict: true")
+    contract = sampling_contract("email: {type: string, sensitive: true}, n: {type: integer}", "strict: true")
     report = check(save("t.csv", "secret@example.com,1\nother@example.com,2\n"), contract)
     assert report.per_rule == {("*", "unexpected_field"): 2}
     assert report.notes == ["none of its columns is a field of the contract"]
@@ -190,7 +193,7 @@ def test_a_file_with_no_header_does_not_show_a_sensitive_value_as_a_column(save)
 
 
 def test_rows_are_those_of_pythons_reader_wherever_the_chunks_end(save, monkeypatch):
-    contract = contract_of("a: {type: string, nullable: true}, b: {type: string, nullable: true}")
+    contract = sampling_contract("a: {type: string, nullable: true}, b: {type: string, nullable: true}")
     monkeypatch.setattr(csv_text, "_CHUNK_BYTES", 1)
     chance, compared = random.Random(1), 0
     for _ in range(400):
@@ -221,11 +224,13 @@ def test_a_quoted_empty_cell_alone_on_its_row_is_a_null(save):
 
 
 def test_an_unnamed_index_column_does_not_hide_the_header(save):
-    rows = records(str(save("index.csv", ",city\nno,Oslo\nit,Rome\n")), contract_of("z: {type: any}"))
+    rows = records(str(save("index.csv", ",city\nno,Oslo\nit,Rome\n")), sampling_contract("z: {type: any}"))
     assert [row["city"] for row in rows] == ["Oslo", "Rome"]
 
 
 def test_a_missing_header_does_not_show_sensitive_cells_as_column_names(save):
-    contract = contract_of("email: {type: string, sensitive: true}, channel: {type: string}", "strict: true")
+    contract = sampling_contract(
+        "email: {type: string, sensitive: true}, channel: {type: string}", "strict: true"
+    )
     report = check(save("bare.csv", "SECRET@example.com,channel\nb@example.com,sms\n"), contract)
     assert (report.passed, "SECRET" in str(report)) == (False, False)

@@ -9,9 +9,10 @@ from covenant_stream import CovenantError, check
 from covenant_stream.files.inputs import expand
 from covenant_stream.files.source import ReadOptions
 from tests.support.cli import covenant
-from tests.support.tables import contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import faults
 
-CONTRACT = contract_of("n: {type: integer, required: true, min: 0}")
+CONTRACT = sampling_contract("n: {type: integer, required: true, min: 0}")
 
 
 @pytest.fixture(scope="module")

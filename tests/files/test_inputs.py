@@ -10,9 +10,10 @@ from covenant_stream import CovenantError, check
 from covenant_stream.files.inputs import expand
 from covenant_stream.files.readers import json_text, streams
 from covenant_stream.files.source import ReadOptions
-from tests.support.tables import as_csv, as_ndjson, contract_of, faults
+from tests.support.contracts import sampling_contract
+from tests.support.tables import as_csv, as_ndjson, faults
 
-CONTRACT = contract_of("n: {type: integer, min: 0}, s: {type: string}")
+CONTRACT = sampling_contract("n: {type: integer, min: 0}, s: {type: string}")
 RECORDS = [{"n": -1 if n == 7 else n, "s": f'é "]}},\\ {n}'} for n in range(300)]
 
 

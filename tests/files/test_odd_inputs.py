@@ -7,7 +7,7 @@ import pytest
 
 from covenant_stream import CovenantError, Validator, check
 from tests.support.cli import covenant
-from tests.support.judging import contract_of, contract_text
+from tests.support.contracts import contract_of, contract_text
 
 
 @pytest.mark.parametrize(

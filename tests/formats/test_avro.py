@@ -12,7 +12,8 @@ from covenant_stream.errors import UnavailableError
 from covenant_stream.formats.avro import avro_reader
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import MalformedError, Schema
-from tests.support.registry_records import Reading, avro_record, contract_of
+from tests.support.contracts import contract_text
+from tests.support.registry_records import Reading, avro_record
 
 LINKED = avro_record("Node", next=["null", "Node"])
 EVERYTHING = avro_record(
@@ -207,7 +208,7 @@ def test_names_in_a_schema_stay_text():
 
 def test_a_contract_that_wants_the_number_gets_it(registry):
     prefix = registry.add(avro_record("R", at=logical("long", "timestamp-millis")))
-    assert Reading(contract_of("at: {type: integer}"), schema_registry=registry.url).value(
+    assert Reading(contract_text("at: {type: integer}"), schema_registry=registry.url).value(
         prefix + b"\2"
     ) == {"at": 1}
 
@@ -216,7 +217,7 @@ def test_null_is_kept_with_no_contract_and_inside_arrays(registry):
     schema = avro_record("R", a=["null", "int"], b={"type": "array", "items": ["null", "int"]})
     payload = registry.add(schema) + written(schema, {"a": None, "b": [None]})
     assert Reading(schema_registry=registry.url).value(payload) == {"a": None, "b": [None]}
-    contract = contract_of("a: {type: integer}, b: {type: array, items: {type: integer}}")
+    contract = contract_text("a: {type: integer}, b: {type: array, items: {type: integer}}")
     assert Reading(contract, schema_registry=registry.url).broken(payload) == [["b[0]:null_not_allowed"]]
 
 

@@ -11,11 +11,12 @@ from covenant_stream.errors import CovenantError
 from covenant_stream.gate.gate import Gate
 from covenant_stream.observe.metrics import Metrics
 from tests.support.cli import covenant
-from tests.support.registry_records import Reading, Writers, avro_record, contract_of
+from tests.support.contracts import contract_text
+from tests.support.registry_records import Reading, Writers, avro_record
 
 UNAVAILABLE = "__debezium_unavailable_value"
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
-KEYED = contract_of(
+KEYED = contract_text(
     "id: {type: integer, required: true, unique: true}, email: {type: string, format: email, unique: true}"
 )
 
@@ -113,7 +114,7 @@ def test_bad_hex_is_refused(setting):
 
 
 def test_a_placeholder_hides_neither_an_undeclared_column_nor_a_check_of_another():
-    contract = contract_of(
+    contract = contract_text(
         "body: {type: string}, n: {type: integer}",
         """strict: true, checks: [
             {name: short, expr: "size(this['body']) < 3"}, {name: small, expr: "this['n'] < 3"}]""",
@@ -123,7 +124,7 @@ def test_a_placeholder_hides_neither_an_undeclared_column_nor_a_check_of_another
     assert found == [[], ["small:check"], ["extra:unexpected_field"]]
 
 
-SKIPPING = contract_of(
+SKIPPING = contract_text(
     "body: {type: string, unique: true}, n: {type: integer}",
     "checks: [{name: short, expr: 'size(this.body) < 3'}, {name: small, expr: 'this.n < 3'}]",
 )
@@ -158,7 +159,7 @@ def test_skipped_checks_are_in_the_summary_and_the_stats_file(tmp_path):
     [UNAVAILABLE, base64.b64encode(UNAVAILABLE.encode()).decode(), [UNAVAILABLE], list(UNAVAILABLE.encode())],
 )
 def test_an_unchanged_large_column_is_not_judged(placeholder):
-    contract = contract_of(
+    contract = contract_text(
         "body: {type: string, required: true, unique: true, max_length: 5}, n: {type: integer, max: 1}",
         "checks: [{name: short, expr: 'size(this.body) < 3'}]",
     )
@@ -198,7 +199,7 @@ def test_encodings_from_the_schema_or_the_settings(name, encoded, expected):
 
 
 def test_encodings_are_never_guessed_and_the_schema_outranks_the_settings():
-    contract = contract_of("price: {type: decimal, max: 20}, at: {type: timestamp}")
+    contract = contract_text("price: {type: decimal, max: 20}, at: {type: timestamp}")
     assert changes(contract).broken(event("c", {"price": "B88=", "at": 1529507596945104})) == [
         ["price:type_mismatch", "at:type_mismatch"]
     ]
@@ -213,7 +214,7 @@ def test_isostring_columns_fit_their_types_in_json_and_avro(registry):
     row = {"day": "2017-09-15Z", "text": "2017-09-15Z", "time": "04:05:11.789Z", "at": "2019-07-09T02:28:57Z"}
     kinds = {"day": "IsoDate", "text": "IsoDate", "time": "IsoTime", "at": "IsoTimestamp"}
     names = {column: f"io.debezium.time.{kind}" for column, kind in kinds.items()}
-    contract = contract_of(
+    contract = contract_text(
         "day: {type: date, min: '2017-09-15'}, text: {type: string, pattern: Z$}, "
         "time: {type: time}, at: {type: timestamp}"
     )
@@ -231,7 +232,7 @@ def test_isostring_columns_fit_their_types_in_json_and_avro(registry):
 
 
 def test_a_delete_releases_an_encoded_key():
-    reading = changes(contract_of("id: {type: decimal, unique: true}"))
+    reading = changes(contract_text("id: {type: decimal, unique: true}"))
     insert, delete = event("c", {"id": "B88="}, id=DECIMAL), event("d", before={"id": "B88="}, id=DECIMAL)
     assert reading.broken(insert, delete, insert, insert) == [[], [], [], ["id:unique"]]
 
@@ -275,7 +276,7 @@ def test_avro_events_get_the_verdict_of_json_ones(registry):
         writers.avro(envelope, {"op": "d", "before": good}),
         writers.avro(envelope, {"op": "c", "after": good}),
     ]
-    contract = contract_of(
+    contract = contract_text(
         "price: {type: decimal, max: 20}, at: {type: timestamp}, ratio: {type: decimal, max: 2, unique: true}"
     )
     reading = changes(contract, schema_registry=registry.url)
@@ -283,7 +284,7 @@ def test_avro_events_get_the_verdict_of_json_ones(registry):
 
 
 def test_the_pipe_forwards_events_untouched(tmp_path):
-    (contract := tmp_path / "contract.yaml").write_text(contract_of("price: {type: decimal, max: 20}"))
+    (contract := tmp_path / "contract.yaml").write_text(contract_text("price: {type: decimal, max: 20}"))
     good, bad = event("c", {"price": "B88="}), event("c", {"price": "B9E="})
     flags = ["--envelope", "debezium", "--debezium-type", "price=Decimal:2", "--dlq", tmp_path / "dead"]
     done = covenant("gate", "-c", contract, *flags, stdin=b"\n".join([good, bad, event("t"), b""]))
@@ -295,7 +296,7 @@ def test_the_pipe_forwards_events_untouched(tmp_path):
 def test_a_public_change_stream(corpus):
     lines = (corpus / "events" / "debezium-changes.ndjson").read_bytes().splitlines()
     products = [line for line in lines if b'"table":"products"' in line]
-    reading = changes(contract_of("id: {type: integer, unique: true}, weight: {type: float, max: 20}"))
+    reading = changes(contract_text("id: {type: integer, unique: true}, weight: {type: float, max: 20}"))
     blocked = {json.loads(each.json)["id"]: each.violations for each in reading.outcome(*products).verdicts}
     assert {key: [each.rule for each in found] for key, found in blocked.items()} == {109: ["max"]}
     assert len(products) == 16

@@ -5,7 +5,8 @@ import pytest
 
 from covenant_stream.contract.loading import parse_contract
 from tests.support.cli import covenant
-from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Reading, Writers, avro_record, contract_of
+from tests.support.contracts import contract_text
+from tests.support.registry_records import CONTRACT, FORMATS, GOOD, Reading, Writers, avro_record
 from tests.support.registry_server import NOT_FOUND
 from tests.support.tools import wait_for
 
@@ -101,7 +102,7 @@ def test_a_registry_that_denies_every_id_pauses_the_route(kafka, registry, start
 def test_changed_primary_keys_across_partitions(kafka, start_worker, tmp_path):
     topics = kafka.route(partitions=2)
     (tmp_path / "rows.yaml").write_text(
-        contract_of("id: {type: integer, unique: true}, email: {type: string, unique: true}")
+        contract_text("id: {type: integer, unique: true}, email: {type: string, unique: true}")
     )
 
     def change(op, key, person, partition, header=None, other=None):
@@ -137,7 +138,7 @@ def test_change_events_on_a_configured_route(kafka, registry, start_worker, tmp_
     passing = [insert, change("u", "after"), change("d", "before"), None, insert]
     kafka.produce(topics.raw, [*passing, insert, change("u", "after", b"\x07\xd1")])
     (tmp_path / "rows.yaml").write_text(
-        contract_of("id: {type: integer, unique: true}, price: {type: decimal, max: 20}")
+        contract_text("id: {type: integer, unique: true}, price: {type: decimal, max: 20}")
     )
     route = {
         "contract": str(tmp_path / "rows.yaml"),

@@ -7,15 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covenant_stream.errors import UnavailableError
-from tests.support.registry_records import (
-    CONTRACT,
-    GOOD,
-    Reading,
-    Writers,
-    contract_of,
-    message_class,
-    unreadable,
-)
+from tests.support.contracts import contract_text
+from tests.support.registry_records import CONTRACT, GOOD, Reading, Writers, message_class, unreadable
 from tests.support.registry_server import Registry
 
 PLAIN = """syntax = "proto3";
@@ -29,7 +22,7 @@ PLAIN = """syntax = "proto3";
 
 
 def read(registry, message, fields=None, more=""):
-    reading = Reading(fields and contract_of(fields, more), schema_registry=registry.url)
+    reading = Reading(fields and contract_text(fields, more), schema_registry=registry.url)
     return reading.value(Writers(registry.url).protobuf(message))
 
 
@@ -90,7 +83,7 @@ def test_well_known_types(registry):
 def test_proto2_defaults_and_bad_text(registry):
     source = 'syntax = "proto2"; message Row { optional int32 a = 1 [default = 7]; optional string b = 2; }'
     reading = Reading(
-        contract_of("a: {type: integer, max: 5}, b: {type: string}"), schema_registry=registry.url
+        contract_text("a: {type: integer, max: 5}, b: {type: string}"), schema_registry=registry.url
     )
     prefix = registry.add(source, "PROTOBUF") + b"\0"
     assert reading.broken(prefix, prefix + b"\x08\1\x12\1\xff") == [["a:max"], ["b:type_mismatch"]]
@@ -131,7 +124,7 @@ def test_a_number_that_a_closed_enum_does_not_name_is_seen(registry, source):
     ]
     state = "{type: string, allowed: [NEW, PAID]}"
     reading = Reading(
-        contract_of(f"state: {state}, past: {{type: array, items: {state}}}"), schema_registry=registry.url
+        contract_text(f"state: {state}, past: {{type: array, items: {state}}}"), schema_registry=registry.url
     )
     assert reading.broken(named, unnamed) == [[], ["state:type_mismatch", "past[1]:type_mismatch"]]
 

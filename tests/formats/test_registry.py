@@ -12,7 +12,8 @@ from covenant_stream.formats.decoders import DecodingOptions
 from covenant_stream.formats.wire import StillAskingError
 from covenant_stream.gate.gate import Gate
 from tests.support.certificates import Authority
-from tests.support.registry_records import Reading, avro_record, contract_of
+from tests.support.contracts import contract_text
+from tests.support.registry_records import Reading, avro_record
 from tests.support.registry_server import Registry
 from tests.support.tools import free_port, wait_for
 
@@ -42,11 +43,11 @@ def once_available(reading, payload):
 def test_a_schema_is_fetched_once_even_across_a_reload(registry, tmp_path):
     payload = registry.add(avro_record("R", n="int")) + b"\x0a"
     contract = tmp_path / "contract.yaml"
-    contract.write_text(contract_of("n: {type: integer, max: 9}"))
+    contract.write_text(contract_text("n: {type: integer, max: 9}"))
     gate = Gate(GateOptions(contract=contract, schema_registry=registry.url))
     batch = Reading().batch([payload] * 3)
     assert not gate.judge(batch).verdicts
-    contract.write_text(contract_of("n: {type: integer, max: 1}"))
+    contract.write_text(contract_text("n: {type: integer, max: 1}"))
     assert gate.refresh(force=True)
     assert len(gate.judge(batch).verdicts) == 3
     assert registry.asked == ["/schemas/ids/1"]

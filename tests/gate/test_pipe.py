@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 
 from tests.support.cli import COVENANT, covenant
-from tests.support.judging import contract_text
+from tests.support.contracts import contract_text
 from tests.support.tools import free_port, wait_for
 
 FIELDS = "id: {type: integer, required: true, unique: true}, n: {type: integer, min: 0}"

@@ -7,14 +7,10 @@ from covenant_stream.dead_letters.envelope import EnvelopeWriter, SourcePosition
 from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
 from tests.support.cli import ROOT, covenant
+from tests.support.contracts import orders_contract_text
 
 NOW_MS = 1_772_357_400_000
 FIXTURE = ROOT / "tests" / "dead_letters" / "envelopes_v1.ndjson"
-
-
-def contract_text(fields, version="1.0.0", more=""):
-    head = f"covenant: 1\nid: orders\nversion: {version}\nowner: orders-team@example.com\n"
-    return f"{head}models:\n  orders: {{fields: {{{fields}}}, {more}}}\n"
 
 
 def orders_text(*currencies, version="1.0.0"):
@@ -23,7 +19,7 @@ def orders_text(*currencies, version="1.0.0"):
         f"currency: {{type: string, allowed: [{', '.join(currencies)}]}},"
         "note: {type: string, max_length: 3, on_violation: warn}"
     )
-    return contract_text(fields, version)
+    return orders_contract_text(fields, version=version)
 
 
 def order(number, currency="JPY", **more):

@@ -1,22 +1,9 @@
-"""Small contracts, and their verdicts."""
+"""The verdicts on a few records."""
 
-from covenant_stream.contract.loading import parse_contract
 from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.lines import Lines
 from covenant_stream.unique.keys import UniqueJudge
-
-
-def contract_text(fields, model="", top="", version="1.0.0"):
-    """`fields` and `model` are entries of flow mappings; `top` is more lines."""
-    return (
-        f"covenant: 1\nid: test\nversion: {version}\nowner: team@example.com\n"
-        f"models:\n  m: {{fields: {{{fields}}}, {model}}}\n{top}\n"
-    )
-
-
-def contract_of(fields, model="", top=""):
-    return parse_contract(contract_text(fields, model, top))
 
 
 def judged(contract, *payloads, now_ms=0, timestamps=None, **options):

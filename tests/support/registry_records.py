@@ -175,12 +175,6 @@ class Writers:
         return {"value": serializer(record, context), "headers": context.headers}
 
 
-def contract_of(fields, more=""):
-    """A contract's text, from the YAML of one model's fields."""
-    head = "covenant: 1\nid: test\nversion: 1.0.0\nowner: data@example.com"
-    return f"{head}\nmodels:\n  rows: {{fields: {{{fields}}}, {more}}}\n"
-
-
 def unreadable(decoded):
     """Why each payload that holds no record does not, by index."""
     return {index: each.reason for index, each in enumerate(decoded.records) if type(each) is Unreadable}

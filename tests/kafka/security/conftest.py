@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.certificates import Authority
+from tests.support.contracts import contract_text
 from tests.support.kafka_broker import Broker
 from tests.support.kafka_client import Kafka
-from tests.support.registry_records import contract_of
 from tests.support.registry_server import LoopbackServer
 
 PASSWORD = "s3cr3t-right"
@@ -83,7 +83,7 @@ def secured(kafka_jars, tmp_path_factory):
 @pytest.fixture
 def run_gate(secured, start_worker, tmp_path):
     """Starts a worker on a route that holds one good record and one bad one."""
-    (tmp_path / "contract.yaml").write_text(contract_of("id: {type: integer, unique: true}"))
+    (tmp_path / "contract.yaml").write_text(contract_text("id: {type: integer, unique: true}"))
 
     def run(topics, listener, properties, *flags, **options):
         secured.kafka.produce(topics.raw, [b'{"id": 1}', b'{"id": "x"}'])
