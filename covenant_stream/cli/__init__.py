@@ -115,7 +115,7 @@ def _discard(descriptor: int) -> None:
 
 
 def _stand_in_for_closed_streams() -> None:
-    """A file opened later must not take a standard stream's number. Using a stand-in fails as it should."""
+    """A file opened later must not take a standard stream's number. Using a stand-in raises an error."""
     for name, mode, access in (
         ("stdin", "r", os.O_WRONLY),
         ("stdout", "w", os.O_RDONLY),

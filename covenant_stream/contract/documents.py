@@ -19,7 +19,7 @@ from covenant_stream.errors import CovenantError
 MAX_SOURCE_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
-"""With aliases expanded."""
+"""Counted with aliases expanded."""
 
 _CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),

@@ -14,6 +14,8 @@ from covenant_stream.contract.wording import quoted, suggestion
 
 
 class Section:
+    """One mapping of a document. A getter adds a bad value to `findings`, with its line, and never raises."""
+
     def __init__(
         self,
         raw: Any,

@@ -33,7 +33,7 @@ _TIME = re.compile(TIME)
 class FieldType(NamedTuple):
     name: str
     noun: str
-    """As in "is not ..."."""
+    """Completes the message "is not ..."."""
     classes: tuple[type, ...]
     """The exact classes of its parsed values; none for `any`."""
     accepts: Callable[[Any], object] | None = None
@@ -83,8 +83,8 @@ def _written_as_text(name: str, noun: str, pattern: str, **more: Any) -> FieldTy
 
 _NUMBERS = (float, int, Decimal)
 FIELD_TYPES = {
-    kind.name: kind
-    for kind in (
+    field_type.name: field_type
+    for field_type in (
         FieldType("string", "a string", (str,), key=str.encode),
         FieldType("integer", "an integer", (int,), key=number_key),
         FieldType(
@@ -121,7 +121,9 @@ TEXTUAL = frozenset({"string", "uuid", "date", "time", "timestamp"})
 SCALAR = NUMERIC | TEXTUAL | {"boolean"}
 
 
-def key_among(kinds: Sequence[FieldType], value: Any) -> bytes:
-    """The key of a value by the first of these kinds that takes it."""
-    kind = next((kind for kind in kinds if kind.takes(value)), FIELD_TYPES["any"])
-    return b"%b:%b" % (kind.name.encode(), kind.key(value))
+def key_among(field_types: Sequence[FieldType], value: Any) -> bytes:
+    """The key of a value by the first of these types that takes it."""
+    field_type = next(
+        (field_type for field_type in field_types if field_type.takes(value)), FIELD_TYPES["any"]
+    )
+    return b"%b:%b" % (field_type.name.encode(), field_type.key(value))

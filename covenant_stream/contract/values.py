@@ -34,7 +34,7 @@ def is_whole(value: Number) -> bool:
 
 
 def instant(timestamp: str) -> Instant:
-    """Of a valid RFC 3339 timestamp. A leap second is the first second of the next minute."""
+    """The instant of a valid RFC 3339 timestamp. A leap second is the first second of the next minute."""
     year = int(timestamp[:4])
     # `date` has no year 0, but the calendar repeats every 400 years.
     day = date(year or 400, int(timestamp[5:7]), int(timestamp[8:10])).toordinal()
@@ -46,7 +46,7 @@ def instant(timestamp: str) -> Instant:
 
 
 def offset_minutes(text: str) -> int:
-    """Of text that ends in `+HH:MM` or `-HH:MM`."""
+    """The UTC offset of text that ends in `+HH:MM` or `-HH:MM`."""
     minutes = int(text[-5:-3]) * 60 + int(text[-2:])
     return -minutes if text[-6] == "-" else minutes
 
@@ -57,7 +57,7 @@ def epoch_ms(timestamp: str) -> int:
 
 
 def number_key(value: Number | str) -> bytes:
-    """Equal for equal numbers. A whole number is spelt as JSON spells an integer."""
+    """Bytes that are equal for equal numbers. A whole number is spelt as JSON spells an integer."""
     if type(value) is int:
         return b"%d" % value
     number = to_decimal(value)
@@ -69,12 +69,12 @@ def number_key(value: Number | str) -> bytes:
 
 
 def value_key(value: Any) -> bytes:
-    """Equal for equal JSON values: 1 equals 1.0 but not true, and the order of keys does not count."""
-    kind = type(value)
-    if kind is dict:
+    """The same bytes for equal values: 1 equals 1.0 but not true, and the order of keys does not count."""
+    value_class = type(value)
+    if value_class is dict:
         return b"{%b}" % b",".join(orjson.dumps(key) + b":" + value_key(value[key]) for key in sorted(value))
-    if kind is list:
+    if value_class is list:
         return b"[%b]" % b",".join(map(value_key, value))
-    if kind is int or kind is float or kind is Decimal:
+    if value_class is int or value_class is float or value_class is Decimal:
         return number_key(value)
     return orjson.dumps(value, default=repr)

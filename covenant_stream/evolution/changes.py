@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 class Site(NamedTuple):
-    """Where in a contract something changed, which decides whose reading it touches."""
+    """Where in a contract something changed, which decides the consumers that it affects."""
 
     path: str
     model: str | None = None
@@ -82,7 +82,7 @@ def moved(name: str, old: object, new: object, verb: str = "changed") -> str:
 
 
 def renamed(name: str, old: str | None, new: str | None) -> str:
-    """`moved`, for text that a user wrote."""
+    """Like `moved`, but quotes the terms, which are text that a user wrote."""
     return moved(name, None if old is None else quoted(old), None if new is None else quoted(new))
 
 

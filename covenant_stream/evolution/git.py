@@ -12,7 +12,7 @@ from covenant_stream.errors import CovenantError
 class Commit(NamedTuple):
     id: str
     date: str
-    """The committer's, in ISO 8601."""
+    """The committer's date, in ISO 8601."""
     author: str
     subject: str
     path: str
@@ -59,7 +59,7 @@ class Revision:
             raise CovenantError(f"git knows no revision {quoted(name)}; {hint}")
         self._tree = found.stdout.decode().strip()
 
-    def kind(self, path: str) -> str | None:
+    def object_type(self, path: str) -> str | None:
         """`blob`, `tree`, or None if nothing is there."""
         found = self._find(path)
         return found[1] if found else None

@@ -18,7 +18,7 @@ class PastVersion(NamedTuple):
     contract: Contract | None
     """None if the file was no valid contract there."""
     changes: list[Change]
-    """Since the last valid one."""
+    """What changed since the last valid version."""
     problem: str | None = None
 
 

@@ -7,9 +7,8 @@ from covenant_stream.contract.findings import ContractError
 from covenant_stream.contract.model import Contract, Field, Model, Sla
 from covenant_stream.contract.wording import printable, quoted
 from covenant_stream.errors import CovenantError
-from covenant_stream.evolution.manifests import Manifest, Use
+from covenant_stream.evolution.manifests import Manifest, Use, check_manifest
 from covenant_stream.evolution.paths import ANY_KEY, Keys, inside, resolve
-from covenant_stream.evolution.staleness import check_manifest
 
 # Stands in for a sensitive field that is not read, so that reports go on hiding what may contain it.
 _UNREAD_SECRET = Field("any", nullable=True, sensitive=True)

@@ -6,13 +6,65 @@ from typing import Any, NamedTuple
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import quoted
 from covenant_stream.evolution import versions
-from covenant_stream.evolution.changes import BOTH, BREAKING, CONSUMERS, INFO, RISKY, Change, Site, worst
+from covenant_stream.evolution.changes import (
+    BOTH,
+    BREAKING,
+    CONSUMERS,
+    INFO,
+    PRODUCERS,
+    RISKY,
+    Change,
+    Site,
+    worst,
+)
 from covenant_stream.evolution.consumers import Consumer, consumers_of
 from covenant_stream.evolution.diff import term_changes
-from covenant_stream.evolution.impact import Impact, impact_on
 from covenant_stream.evolution.manifests import TIERS, Manifest
 
 _VERSION = Site("version")
+
+
+class Impact(NamedTuple):
+    consumer: Consumer
+    severity: str
+    fields: list[str]
+    paths: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return self.consumer.as_json() | {
+            "severity": self.severity,
+            "fields": self.fields,
+            "changes": self.paths,
+        }
+
+
+def impact_on(consumer: Consumer, changes: Sequence[Change], versions: Sequence[Contract]) -> Impact | None:
+    hits = [
+        (change, severity) for change in changes if (severity := _severity_for(change, consumer, versions))
+    ]
+    if not hits:
+        return None
+    return Impact(
+        consumer,
+        worst(severity for _, severity in hits) or INFO,
+        sorted({change.site.label for change, _ in hits if change.site.label}),
+        sorted({change.path for change, _ in hits}),
+    )
+
+
+def _severity_for(change: Change, consumer: Consumer, versions: Sequence[Contract]) -> str | None:
+    """How severe the change is for this consumer, if it reaches it."""
+    site = change.site
+    if change.impact == PRODUCERS or change.administrative or site.consumer not in (None, consumer.id):
+        return None
+    if site.model is None:
+        return change.severity
+    roots = [contract.models[site.model].root for contract in versions if site.model in contract.models]
+    if not site.keys:
+        return change.severity if any(use.covers(site.model) for use in consumer.uses) else None
+    if change.new_values and consumer.branches_on(site.model, roots, site.keys):
+        return BREAKING
+    return change.severity if consumer.reads(site.model, roots, site.keys) else None
 
 
 class Requirement(NamedTuple):
@@ -30,6 +82,8 @@ class Requirement(NamedTuple):
 
 
 class Review(NamedTuple):
+    """What `review` found between two versions of one contract. Every diff format is rendered from it."""
+
     old: Contract | None
     """None for a contract that is added."""
     new: Contract | None
@@ -39,7 +93,7 @@ class Review(NamedTuple):
     impacted: list[Impact]
     required: list[Requirement]
     manifests: int | None
-    """How many were looked at; None if none were offered."""
+    """How many manifests were looked at; None if none were offered."""
 
     @property
     def contract(self) -> Contract:

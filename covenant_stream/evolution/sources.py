@@ -1,9 +1,11 @@
-"""Finds contracts and manifests in a file or a folder, on disk or at a git revision."""
+"""Finds contracts and manifests, on disk or at a git revision, and pairs old contracts with new ones."""
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+from semver import Version
 
 from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.loading import parse_contract
@@ -14,6 +16,7 @@ from covenant_stream.evolution.manifests import Manifest, parse_manifest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MANIFEST, _CONTRACT, _OTHER = "manifest", "contract", "other"
+Pair = tuple[Contract | None, Contract | None]
 
 
 class File(NamedTuple):
@@ -89,9 +92,10 @@ def _read_revision(spec: str) -> Tree:
     is_local = path.partition("/")[0] in (".", "..") or os.path.isabs(path)
     path = git.path_in_repository(path, top) if is_local else posixpath.normpath(path)
     revision, location = git.Revision(name, top), os.path.realpath(os.path.join(top, path))
-    kind = revision.kind(path)
-    if kind != "tree":
-        return Tree(spec, location, [File("", f"{name}:{path}", revision.read(path))] if kind else None)
+    object_type = revision.object_type(path)
+    if object_type != "tree":
+        files = [File("", f"{name}:{path}", revision.read(path))] if object_type else None
+        return Tree(spec, location, files)
     paths = {each: posixpath.normpath(f"{path}/{each}") for each in filter(_is_wanted, revision.files(path))}
     return Tree(
         spec, location, [File(each, f"{name}:{at}", revision.read(at)) for each, at in paths.items()], True
@@ -115,7 +119,7 @@ def _role(file: File) -> str:
 
 
 def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
-    """Those that are meant as contracts, and the sources of those that are not manifests either."""
+    """The contract files, and the sources of the files that are neither contracts nor manifests."""
     roles = [(file, _role(file) if tree.is_folder else _CONTRACT) for file in tree.require()]
     return (
         [file for file, role in roles if role == _CONTRACT],
@@ -148,3 +152,46 @@ def load_manifests(specs: Iterable[str | os.PathLike[str]]) -> list[Manifest]:
 
 def distinct(manifests: Iterable[Manifest]) -> list[Manifest]:
     return list({os.path.abspath(manifest.source): manifest for manifest in manifests}.values())
+
+
+def pair_trees(old: Tree, new: Tree) -> tuple[list[Pair], list[str]]:
+    """The pairs, and the files that were skipped as no contracts.
+
+    A side may be missing only if both name the same path, so that a mistyped one cannot pass as an addition.
+    """
+    if old.location != new.location or old.files is new.files is None:
+        old.require()
+        new.require()
+    if old.files is not None and new.files is not None and old.is_folder != new.is_folder:
+        raise CovenantError(
+            f"{printable(old.spec)} and {printable(new.spec)} must both be files, or both be folders"
+        )
+    before, after = (Catalog({}, []) if tree.files is None else contracts_in(tree) for tree in (old, new))
+    if not before.contracts and not after.contracts:
+        raise CovenantError(f"there is no contract in {printable(old.spec)} or {printable(new.spec)}")
+    return pair_contracts(before.contracts, after.contracts), after.skipped
+
+
+def pair_contracts(old: Mapping[str, Contract], new: Mapping[str, Contract]) -> list[Pair]:
+    """Contracts by file name. They pair by id, so a file may move; what is left pairs by name."""
+    olds, news = dict(old), dict(new)
+    pairs: list[Pair] = []
+    tests: tuple[Callable[[str, str], bool], ...] = (
+        lambda before, after: before == after and old[before].id == new[after].id,
+        lambda before, after: (old[before].id, old[before].version) == (new[after].id, new[after].version),
+        lambda before, after: old[before].id == new[after].id,
+        lambda before, after: before == after,
+    )
+    for belongs in tests:
+        for after in list(news):
+            if (before := next((name for name in olds if belongs(name, after)), None)) is not None:
+                pairs.append((olds.pop(before), news.pop(after)))
+    # Versions may sit side by side, as in orders.v2.yaml and orders.v3.yaml.
+    pairs += [(_newest(old, contract.id), contract) for contract in news.values()]
+    pairs += [(contract, _newest(new, contract.id)) for contract in olds.values()]
+    return sorted(pairs, key=lambda pair: next(side.id for side in reversed(pair) if side))
+
+
+def _newest(contracts: Mapping[str, Contract], contract_id: str) -> Contract | None:
+    same = (contract for contract in contracts.values() if contract.id == contract_id)
+    return max(same, key=lambda contract: Version.parse(contract.version), default=None)

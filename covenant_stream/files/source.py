@@ -13,7 +13,7 @@ BATCH_ROWS = 32_768
 
 
 class ReadOptions(NamedTuple):
-    """What is None is worked out from the data."""
+    """How to read an input. An option left as None is worked out from the data."""
 
     data_format: str | None = None
     encoding: str | None = None

@@ -4,9 +4,8 @@ import pytest
 
 from covenant_stream.engine.judge import Judge
 from covenant_stream.errors import CovenantError
-from covenant_stream.evolution.manifests import Use, load_manifest, parse_manifest
+from covenant_stream.evolution.manifests import Use, check_manifest, load_manifest, parse_manifest
 from covenant_stream.evolution.narrowing import narrow_contract
-from covenant_stream.evolution.staleness import check_manifest
 from tests.support.cli import ROOT
 from tests.support.contracts import unowned_contract, unowned_text
 from tests.support.evolution import manifest, manifest_text

@@ -25,8 +25,8 @@ def command(paths: tuple[str, ...], contract: Path, output_format: str) -> int:
     Each PATH is a manifest or a folder of them. Exits 1 if one is stale.
     """
     from covenant_stream.contract.loading import load_contract
+    from covenant_stream.evolution.manifests import check_manifest
     from covenant_stream.evolution.sources import load_manifests
-    from covenant_stream.evolution.staleness import check_manifest
 
     loaded = load_contract(contract, allow_unenforced=True)
     results = [(manifest, check_manifest(manifest, loaded)) for manifest in load_manifests(paths)]

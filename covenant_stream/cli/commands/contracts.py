@@ -17,6 +17,10 @@ from covenant_stream.kafka.client.cluster import Cluster
 
 Listing = Sequence[tuple[Contract, list[Consumer]]]
 
+_ROLE = re.compile(r"[._-](?:raw|valid|validated|dlq|dead)$")
+# Kafka's own topics, a schema registry's, a worker's changelog and a replay's ledger.
+_INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims|.+\.replayed")
+
 
 @click.command(
     cls=Sectioned,
@@ -59,9 +63,20 @@ def command(
 def _governed(
     pattern: str, contracts: Sequence[Contract], cluster: Mapping[str, Any]
 ) -> dict[str, str | None]:
-    from covenant_stream.evolution.topics import TopicPattern
-
-    governed = TopicPattern(pattern).contracts_of(users_topics(cluster), contracts)
+    """Each topic that matches, with its contract's id: `orders.raw` and `orders.dlq` give `orders`."""
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise CovenantError(f"{quoted(pattern)} is not a regular expression such as '.*': {error}") from error
+    with Cluster(connection_of(cluster)) as opened:
+        topics = [name for name in opened.topic_names() if not _INTERNAL.fullmatch(name)]
+    ids = {model: contract.id for contract in contracts for model in contract.models}
+    ids |= {contract.id: contract.id for contract in contracts}
+    governed = {}
+    for topic in sorted(topics):
+        if match := expression.fullmatch(topic):
+            name = match.groupdict().get("contract") or topic
+            governed[topic] = ids.get(name) or ids.get(_ROLE.sub("", name))
     if not governed:
         raise CovenantError(f"no topic that this client may describe matches {quoted(pattern)} as a whole")
     return governed
@@ -93,13 +108,3 @@ def _describe(listing: Listing, governed: Mapping[str, str | None]) -> Iterator[
         )
         missing = sum(found is None for found in governed.values())
         yield f"{'FAIL' if missing else 'OK'} {counted(len(governed), 'topic')}, {missing} with no contract"
-
-
-# Kafka's own topics, a schema registry's, a worker's changelog and a replay's ledger.
-_INTERNAL = re.compile(r"__.*|_schemas|covenant-gate\..*\.claims|.+\.replayed")
-
-
-def users_topics(settings: Mapping[str, Any]) -> list[str]:
-    """`settings` are those of `cluster_flags`."""
-    with Cluster(connection_of(settings)) as cluster:
-        return [name for name in cluster.topic_names() if not _INTERNAL.fullmatch(name)]

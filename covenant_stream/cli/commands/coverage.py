@@ -9,7 +9,7 @@ from covenant_stream.cli.flags import format_flag
 from covenant_stream.cli.render.layout import table
 from covenant_stream.contract.wording import as_json, printable, quoted
 from covenant_stream.errors import CovenantError
-from covenant_stream.evolution.coverage import ConsumedField, TierCoverage, coverage_by_tier
+from covenant_stream.evolution.consumers import ConsumedField, TierCoverage, coverage_by_tier
 
 Floors = dict[int | None, Fraction]
 """Percentages by tier; None is for every tier that has none of its own."""

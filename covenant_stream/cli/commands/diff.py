@@ -6,10 +6,11 @@ from covenant_stream.cli.catalog import consumers_flag, note_skipped
 from covenant_stream.cli.flags import Sectioned, format_flag
 from covenant_stream.cli.flags.data import data_flags
 from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
+from covenant_stream.cli.render.diff_github import render_github, render_markdown
+from covenant_stream.cli.render.diff_text import render_text
 from covenant_stream.contract.wording import as_json
-from covenant_stream.evolution.pairing import pair_trees
 from covenant_stream.evolution.review import Review, review
-from covenant_stream.evolution.sources import load_manifests, manifests_in, read_tree
+from covenant_stream.evolution.sources import load_manifests, manifests_in, pair_trees, read_tree
 
 if TYPE_CHECKING:
     from covenant_stream.evolution.trial import Trial
@@ -91,13 +92,7 @@ def _render(
         reports = [each.as_json() | ({"against": trial.as_json()} if trial else {}) for each in reviews]
         return as_json(reports if folders else reports[0])
     if output_format == "markdown":
-        from covenant_stream.cli.render.diff_markdown import render_markdown
-
         return render_markdown(reviews, trial, fail_on)
     if output_format == "github":
-        from covenant_stream.cli.render.diff_github import render_github
-
         return render_github(reviews, trial, fail_on)
-    from covenant_stream.cli.render.diff_text import render_text
-
     return render_text(reviews, trial, titled=folders)

@@ -1,4 +1,4 @@
-"""`covenant history`: a contract's versions in git, and what the enforcement log holds."""
+"""`covenant history`: a contract's versions in git, and what the trail holds."""
 
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any

@@ -33,6 +33,8 @@ _PATIENCE_SECONDS = 40
 
 
 class Stage:
+    """What the demo runs on: a contract and a mock Kafka cluster, which `cleanup` removes."""
+
     def __init__(self, cleanup: ExitStack) -> None:
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="covenant-demo-")))
         self.contract = folder / "orders.yaml"

@@ -1,19 +1,22 @@
-"""A diff as GitHub Actions workflow commands, which annotate the lines of a pull request."""
+"""A diff for a pull request: as GitHub Actions commands that annotate its lines, or as a Markdown comment."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from covenant_stream.cli.render.diff_text import named, tally, trial_summary
+from covenant_stream.cli.render.diff_text import example_text, named, shifts, span, tally, trial_summary
 from covenant_stream.contract.model import Contract
-from covenant_stream.contract.wording import printable
-from covenant_stream.evolution.changes import BREAKING, INFO, RISKY, Change
+from covenant_stream.contract.wording import counted, printable
+from covenant_stream.evolution.changes import BREAKING, INFO, RISKY, SEVERITIES, Change
 from covenant_stream.evolution.review import Review
 
 if TYPE_CHECKING:
     from covenant_stream.evolution.trial import Trial
 
 _LEVELS = {BREAKING: "error", RISKY: "warning", INFO: "notice"}
+MAX_BYTES = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
 
 
 def render_github(reviews: Sequence[Review], trial: "Trial | None", fail_on: str) -> str:
@@ -59,3 +62,88 @@ def _command(level: str, message: str, properties: dict[str, str]) -> str:
 
 def _escaped(text: str) -> str:
     return printable(text).replace("%", "%25")
+
+
+def code(text: str) -> str:
+    """Only in a code span do mentions, links, references and HTML all stay text."""
+    text = printable(text)
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    padding = " " if "`" in text or not text or text != text.strip() else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def render_markdown(reviews: Sequence[Review], trial: "Trial | None", fail_on: str) -> str:
+    changed = [review for review in reviews if review.changes]
+    verdict = "fails" if any(review.fails(fail_on) for review in reviews) else "passes"
+    lines = [
+        f"## Contract diff: {verdict} `--fail-on {fail_on}`",
+        "",
+        f"{counted(len(reviews), 'contract')} compared, {len(changed)} changed.",
+        *(
+            line
+            for review in sorted(changed, key=lambda each: not each.fails(fail_on))
+            for line in _review(review)
+        ),
+        *(_trial(trial) if trial else ()),
+    ]
+    return "\n".join(_within_limit(lines))
+
+
+def _within_limit(lines: Sequence[str]) -> Iterator[str]:
+    size = 0
+    for index, line in enumerate(lines):
+        size += len(line.encode()) + 1
+        if size > MAX_BYTES:
+            yield f"\n{counted(len(lines) - index, 'more line')} did not fit; `covenant diff` shows them all."
+            return
+        yield line
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    yield ""
+    for cells in (header, ["---"] * len(header), *rows):
+        # Renderers disagree on a backslash before an escaped pipe, so the two are kept apart.
+        escaped = (cell.replace("\\|", "\\\N{ZERO WIDTH SPACE}|").replace("|", "\\|") for cell in cells)
+        yield f"| {' | '.join(escaped)} |"
+
+
+def _review(review: Review) -> Iterator[str]:
+    yield f"\n### {code(review.contract.id)} {code(span(review))} ({tally(review)})"
+    if review.required:
+        yield "\n**Required before merge**\n"
+        yield from (f"{at}. {code(each.message)}" for at, each in enumerate(review.required, 1))
+    worst_first = sorted(review.changes, key=lambda change: -SEVERITIES.index(change.severity))
+    yield from _table(
+        ("Severity", "Felt by", "Path", "Change"),
+        ((each.severity, each.impact, code(each.path), code(each.message)) for each in worst_first),
+    )
+    if review.impacted:
+        yield from _table(
+            ("Severity", "Impacted consumer", "Through"),
+            (
+                (each.severity, code(named(each.consumer)), ", ".join(map(code, each.fields or each.paths)))
+                for each in review.impacted
+            ),
+        )
+    if review.to_notify:
+        told = dict.fromkeys(consumer.owner or consumer.id for consumer in review.to_notify)
+        yield f"\n**Must be told:** {', '.join(map(code, told))}"
+    if review.unaffected:
+        yield f"\n**Unaffected:** {', '.join(map(code, review.unaffected))}"
+
+
+def _trial(trial: "Trial") -> Iterator[str]:
+    yield f"\n### Against {code(trial.source)}\n\n{trial_summary(trial)}."
+    rows = [
+        (
+            title,
+            code(cause.field or "<record>"),
+            code(cause.rule),
+            str(cause.records),
+            code(example_text(cause.examples[0])),
+        )
+        for title, shift in shifts(trial)
+        for cause in shift.causes
+    ]
+    if rows:
+        yield from _table(("Effect", "Field", "Rule", "Records", "Example"), rows)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def span(review: Review) -> str:
-    """Such as `v1.2.0 -> v1.2.1`."""
+    """The two versions, such as `v1.2.0 -> v1.2.1`."""
     return " -> ".join(f"v{side.version}" if side else "(none)" for side in (review.old, review.new))
 
 

@@ -18,7 +18,7 @@ from covenant_stream.contract.wording import as_json, quoted
 
 MODEL = "record"
 
-_OF_ANY_KIND = ("$dynamicRef", "$recursiveRef", "if", "then", "else")
+_OF_ANY_TYPE = ("$dynamicRef", "$recursiveRef", "if", "then", "else")
 _UNSUPPORTED = {
     "array": ("prefixItems", "contains", "unevaluatedItems"),
     "object": (
@@ -41,7 +41,7 @@ _CEL_NAME = re.compile(
 )
 
 Keys = tuple[str, ...] | None
-"""What leads from the record to a value; None inside an array or a map."""
+"""The keys that lead from the record to a value; None inside an array or a map."""
 
 
 def translate(translation: Translation) -> None:
@@ -115,7 +115,11 @@ class _Translator:
         return model
 
     def _field(self, demands: Demands, section: Section, keys: Keys) -> Terms:
-        variants = [self._variant(kind, demand, keys) for kind, demand in demands.items() if kind != "null"]
+        variants = [
+            self._variant(json_type, demand, keys)
+            for json_type, demand in demands.items()
+            if json_type != "null"
+        ]
         field = variants[0] if len(variants) == 1 else Terms(section, type="any")
         if "null" in demands:
             self._note_unsupported("null", demands["null"])
@@ -131,29 +135,30 @@ class _Translator:
             field.put("deprecated", described.raw.get("deprecated") is True or None, described)
         return field
 
-    def _note_unsupported(self, kind: str, demand: Demand) -> None:
+    def _note_unsupported(self, json_type: str, demand: Demand) -> None:
         for schema in demand.schemas:
-            for key in (*_OF_ANY_KIND, *_UNSUPPORTED.get(kind, ())):
+            for key in (*_OF_ANY_TYPE, *_UNSUPPORTED.get(json_type, ())):
                 if key in schema.raw and not _asks_nothing(key, schema):
                     self._translation.cannot_enforce(
                         schema.section, key, f"no rule has the meaning of `{key}`"
                     )
 
-    def _variant(self, kind: str, demand: Demand, keys: Keys) -> Terms:
+    def _variant(self, json_type: str, demand: Demand, keys: Keys) -> Terms:
         sections = [schema.section for schema in demand.schemas] or [self._translation.top]
-        field = Terms(sections[0], type={"number": "integer" if demand.whole else "float"}.get(kind, kind))
+        number = "integer" if demand.whole else "float"
+        field = Terms(sections[0], type=number if json_type == "number" else json_type)
         field.put("whole_floats", demand.whole or None, sections[0], "type")
-        self._note_unsupported(kind, demand)
+        self._note_unsupported(json_type, demand)
         for schema in demand.schemas:
-            if kind == "string":
+            if json_type == "string":
                 keywords.add_string_rules(self._translation, field, schema.section)
-            elif kind == "number":
+            elif json_type == "number":
                 keywords.add_number_rules(field, schema.section)
-            elif kind == "array":
+            elif json_type == "array":
                 keywords.add_array_rules(field, schema.section)
-        if kind == "array":
+        if json_type == "array":
             self._add_items(field, demand)
-        elif kind == "object":
+        elif json_type == "object":
             self._add_properties(field, demand, sections[0], keys)
         if demand.values is not None:
             self._add_allowed(field, demand, sections)

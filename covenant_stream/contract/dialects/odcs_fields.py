@@ -1,25 +1,29 @@
-"""ODCS properties as fields."""
+"""ODCS properties as fields. The layout of a date or a time is in the letters of Java's DateTimeFormatter."""
 
+import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 
 from covenant_stream.contract.dialects import keywords
+from covenant_stream.contract.dialects.keywords import BOUNDS, bound_keys
 from covenant_stream.contract.dialects.odcs_quality import add_quality
 from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable, holds_variable
-from covenant_stream.contract.dialects.odcs_times import TIME_OPTIONS, add_time_rules
-from covenant_stream.contract.dialects.translation import Terms
+from covenant_stream.contract.dialects.translation import Terms, Translation
 from covenant_stream.contract.documents import LinedDict
+from covenant_stream.contract.format_grammars import HOUR, OFFSET, TIME_OF_DAY
 from covenant_stream.contract.model import join_path
 from covenant_stream.contract.sections import Section
+from covenant_stream.contract.types import DATE, FIELD_TYPES
 from covenant_stream.contract.wording import quoted
 
 _NUMBER_OPTIONS = (*keywords.BOUNDS, "multipleOf", "format")
+_TIME_OPTIONS = ("format", "timezone", "defaultTimezone", *BOUNDS)
 _OPTIONS = {
     "string": (*keywords.LENGTHS, "pattern", "format"),
     "integer": _NUMBER_OPTIONS,
     "number": _NUMBER_OPTIONS,
     "boolean": (),
-    **dict.fromkeys(("date", "timestamp", "time"), TIME_OPTIONS),
+    **dict.fromkeys(("date", "timestamp", "time"), _TIME_OPTIONS),
     "object": ("required",),
     "array": (*keywords.COUNTS, "uniqueItems"),
     "map": (),
@@ -49,6 +53,13 @@ _VECTOR_ELEMENTS = {"float32": "f32", "float64": "f64", "int8": "i8", "uint8": "
 
 Paths = tuple[str, str] | None
 """By logical names and by physical ones; None inside an array or a map."""
+
+# The standard's own examples write `YYYY` and `DD` for `yyyy` and `dd`, a bare `T`, and `Z` for any offset.
+_LAYOUT = re.compile(
+    r"(?P<date>(?:yyyy|uuuu|YYYY)-MM-(?:dd|DD))?"
+    r"(?:(?(date)(?P<joint>'T'|T| ))(?P<time>HH:mm:ss)(?:\.(?P<fraction>S{1,9}))?(?P<offset>Z|XXX|'Z')?)?"
+)
+_UTC = (None, "UTC", "Etc/UTC")
 
 
 def note_typos(section: Section, rule_keys: Collection[str]) -> None:
@@ -149,7 +160,7 @@ def _add_options(table: OdcsTable, field: Terms, logical: str, section: Section,
         keywords.add_number_rules(field, options)
         _add_width(table, field, options.text("format"), options, "format")
     elif logical in ("date", "timestamp", "time"):
-        add_time_rules(table.translation, field, section, options)
+        _add_time_rules(table.translation, field, section, options)
     elif logical == "object":
         _add_members(table, field, section, options, paths)
     elif logical == "array":
@@ -196,3 +207,52 @@ def _add_vector(table: OdcsTable, field: Terms, options: Section) -> None:
     items = Terms(options, type="integer" if width in ("i8", "u8") else "float")
     _add_width(table, items, width, options, "elementType")
     field.put("items", items, options)
+
+
+def _add_time_rules(translation: Translation, field: Terms, section: Section, options: Section) -> None:
+    if not (written := options.text("format")):
+        _set_default_layout(field, section, options)
+    elif layout := _LAYOUT.fullmatch(written):
+        _set_layout(field, layout, options)
+    else:
+        field["type"] = "any"
+        translation.cannot_enforce(options, "format", "only ISO 8601 layouts can be checked")
+    for key, rule in bound_keys(options).items():
+        bound = options.text(key) or ""
+        if field["type"] not in ("date", "timestamp"):
+            translation.cannot_enforce(options, key, "only dates and timestamps with an offset have bounds")
+        elif FIELD_TYPES[field["type"]].takes(bound):
+            field.put(rule, bound, options, key)
+        elif FIELD_TYPES[field["type"]].takes(f"{bound}Z") and options.text("defaultTimezone") in _UTC:
+            field.put(rule, f"{bound}Z", options, key)
+        else:
+            translation.cannot_enforce(options, key, f"this bound is not {FIELD_TYPES[field['type']].noun}")
+
+
+def _set_default_layout(field: Terms, section: Section, options: Section) -> None:
+    # v3.0 has only `date`, and tells timestamps and times from it by the physical type.
+    physical = str(section.raw.get("physicalType")).lower()
+    if field["type"] == "date" and physical.startswith(("time", "datetime")):
+        field["type"] = "timestamp" if physical.startswith(("timestamp", "datetime")) else "time"
+    has_offset = options.flag("timezone") if "timezone" in options else None
+    if field["type"] == "time" and has_offset is not None:
+        field.put("pattern", f"^{TIME_OF_DAY}{OFFSET if has_offset else ''}$", options, "timezone")
+    elif field["type"] == "timestamp" and (
+        has_offset is False or (not has_offset and "defaultTimezone" in options)
+    ):
+        offset = f"{OFFSET}?" if has_offset is None else ""
+        field["type"] = "string"
+        field.put("pattern", f"^{DATE}[Tt ]{TIME_OF_DAY}{offset}$", options, "timezone")
+
+
+def _set_layout(field: Terms, layout: re.Match[str], options: Section) -> None:
+    if not layout["time"]:
+        field["type"] = "date"
+        return
+    field["type"] = "time" if not layout["date"] else "timestamp" if layout["offset"] else "string"
+    day = {"time": "", "timestamp": ".{10}", "string": DATE}[field["type"]] + (layout["joint"] or "").strip(
+        "'"
+    )
+    fraction = rf"\.[0-9]{{{len(layout['fraction'])}}}" if layout["fraction"] else ""
+    offset = "Z" if layout["offset"] == "'Z'" else OFFSET if layout["offset"] else ""
+    field.put("pattern", f"^{day}{HOUR}:[0-5][0-9]:[0-5][0-9]{fraction}{offset}$", options, "format")

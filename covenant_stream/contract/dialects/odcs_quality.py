@@ -21,7 +21,7 @@ _OPERATORS = {
     "mustBeLessOrEqualTo": ((False, False),),
     "mustBeBetween": ((True, True), (False, True)),
 }
-"""The limits that each sets: whether it is a lower one, and whether it is exclusive."""
+"""The limits that each operator sets: whether it is a lower one, and whether it is exclusive."""
 _ROW_DIGITS = 12
 """An exclusive share becomes an inclusive one that gives the same verdicts below 10^12 rows."""
 
@@ -37,14 +37,14 @@ class _Limit(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """The last whole number within it."""
+        """The whole number nearest to the limit that still meets it."""
         if self.lower:
             return floor(self.value) + 1 if self.exclusive else ceil(self.value)
         return ceil(self.value) - 1 if self.exclusive else floor(self.value)
 
     @property
     def share(self) -> Decimal:
-        """Of an upper limit in percent."""
+        """An upper limit in percent, as a share."""
         share = self.value / 100
         if not self.exclusive:
             return share
@@ -54,12 +54,12 @@ class _Limit(NamedTuple):
 def add_quality(table: OdcsTable, section: Section, column: Column | None = None) -> None:
     """The rules of a property, or without a column, of the object."""
     for rule in section.sections("quality", None):
-        kind = rule.text("type")
-        if kind == "text" or (kind is None and not any(map(_asks_something, rule.raw))):
+        rule_type = rule.text("type")
+        if rule_type == "text" or (rule_type is None and not any(map(_asks_something, rule.raw))):
             continue
         try:
-            if kind not in (None, "library"):
-                raise _InexactError(f"a rule of type {quoted(kind)} needs its own engine")
+            if rule_type not in (None, "library"):
+                raise _InexactError(f"a rule of type {quoted(rule_type)} needs its own engine")
             if not table.model["fields"] and column is None:
                 raise _InexactError("the object has no properties")
             # Wide enough for any number that a contract may hold.

@@ -46,7 +46,7 @@ class OdcsTable:
             self.model.append("unique_together", paths, section)
 
     def allow_only(self, field: Terms, values: list[Any], section: Section, key: str) -> None:
-        """Null is left to `required`."""
+        """Give the field an `allowed` rule. Null is dropped from it, since `required` decides on nulls."""
         if field["type"] not in SCALAR:
             self.translation.cannot_enforce(
                 section, key, "values can be listed only for a scalar `logicalType`"

@@ -13,7 +13,7 @@ from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import as_json, quoted
 
 MAX_WEIGHT = 200_000
-"""Keywords, listed values and hundreds of characters, counted at every use."""
+"""A keyword, a listed value or 100 characters weighs 1, each time that it is used."""
 MAX_NESTING = 64
 
 _HOLDS_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
@@ -44,6 +44,8 @@ class _Target(NamedTuple):
 
 
 class References:
+    """Resolves one document's `$ref`s, and stops the translation if they expand too far."""
+
     def __init__(self, translation: Translation) -> None:
         top = translation.top
         self._translation = translation

@@ -1,4 +1,4 @@
-"""Sorts what a JSON Schema says by the kind of value: most keywords speak of one kind and let the rest by."""
+"""Sorts a JSON Schema's keywords by JSON type. Most apply to one: `minLength` lets any number pass."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,8 +11,8 @@ from covenant_stream.contract.sections import Section
 from covenant_stream.contract.values import value_key
 from covenant_stream.contract.wording import quoted, suggestion
 
-JSON_KINDS = ("string", "number", "boolean", "object", "array", "null")
-_TYPES = (*JSON_KINDS, "integer")
+JSON_TYPES = ("string", "number", "boolean", "object", "array", "null")
+_TYPES = (*JSON_TYPES, "integer")
 _CLASSES: dict[str, Any] = {
     "boolean": bool,
     "number": int | Decimal,
@@ -34,12 +34,12 @@ _LISTING_KEYS = {
 
 
 class Demand(NamedTuple):
-    """What is asked of the values of one kind."""
+    """What is asked of the values of one type."""
 
     schemas: tuple[Subschema, ...] = ()
-    """All of them apply."""
+    """A value must pass all of these."""
     values: tuple[Any, ...] | None = None
-    """The only ones allowed, if they are listed."""
+    """The only values allowed, if the schemas list any."""
     whole: bool = False
 
     def meet(self, other: "Demand") -> "Demand":
@@ -51,7 +51,7 @@ class Demand(NamedTuple):
 
 
 Demands = dict[str, Demand]
-"""A kind that is absent is not allowed."""
+"""A type that is absent is not allowed."""
 
 
 def _key(value: Any) -> object:
@@ -59,13 +59,13 @@ def _key(value: Any) -> object:
     return value_key(value) if isinstance(value, str | int | Decimal) else None
 
 
-def _kind_of(value: Any) -> str:
-    return next((kind for kind, classes in _CLASSES.items() if isinstance(value, classes)), "null")
+def _json_type_of(value: Any) -> str:
+    return next((json_type for json_type, classes in _CLASSES.items() if isinstance(value, classes)), "null")
 
 
 def _meet(first: Demands, second: Demands) -> Demands:
-    both = {kind: first[kind].meet(second[kind]) for kind in first if kind in second}
-    return {kind: demand for kind, demand in both.items() if demand.values != ()}
+    both = {json_type: first[json_type].meet(second[json_type]) for json_type in first if json_type in second}
+    return {json_type: demand for json_type, demand in both.items() if demand.values != ()}
 
 
 def _listing(section: Section, key: str) -> Demands:
@@ -74,19 +74,21 @@ def _listing(section: Section, key: str) -> Demands:
         section.error(key, "JSON has only finite numbers")
         values = []
     return {
-        kind: Demand(values=tuple(value for value in values if _kind_of(value) == kind))
-        for kind in JSON_KINDS
+        json_type: Demand(values=tuple(value for value in values if _json_type_of(value) == json_type))
+        for json_type in JSON_TYPES
     }
 
 
 class Sorter:
+    """Works out which JSON types some schemas allow, and what they demand of each."""
+
     def __init__(self, translation: Translation, references: References) -> None:
         self._translation = translation
         self._references = references
 
     def demands(self, schemas: Iterable[Subschema]) -> Demands:
-        """Of a value that must pass all the schemas."""
-        demands = dict.fromkeys(JSON_KINDS, Demand())
+        """What is demanded of a value that must pass all the schemas."""
+        demands = dict.fromkeys(JSON_TYPES, Demand())
         for schema in self._references.flattened(schemas):
             self._references.spend(
                 sum(len(demand.schemas) for demand in demands.values()) // 100, schema.section
@@ -103,30 +105,30 @@ class Sorter:
         return demands
 
     def _by_type(self, schema: Subschema) -> Demands:
-        written = schema.raw.get("type", list(JSON_KINDS))
+        written = schema.raw.get("type", list(JSON_TYPES))
         names = written if isinstance(written, list) else [written]
         for name in names:
             if name not in _TYPES:
                 hint = '; put "null" in quotes' if name is None else suggestion(str(name), _TYPES)
                 schema.section.malformed("type", f"{quoted(name)} is not a JSON Schema type{hint}")
-        demands = {kind: Demand((schema,)) for kind in JSON_KINDS if kind in names}
+        demands = {json_type: Demand((schema,)) for json_type in JSON_TYPES if json_type in names}
         if "integer" in names:
             demands.setdefault("number", Demand((schema,), whole=True))
         return demands
 
     def _either(self, schema: Subschema, key: str, still_allowed: Demands) -> Demands:
-        """A union is exact where a value's kind picks the branch, or where the branches only list values."""
+        """A union is exact where a value's type picks the branch, or where the branches only list values."""
         branches = [self.demands([branch]) for branch in self._references.children(schema, key)]
         either = {}
-        for kind in still_allowed:
-            options = [branch[kind] for branch in branches if kind in branch]
+        for json_type in still_allowed:
+            options = [branch[json_type] for branch in branches if json_type in branch]
             if len(options) == 1:
-                either[kind] = options[0]
+                either[json_type] = options[0]
             elif options:
-                either[kind] = self._overlapping(schema, key, kind, options)
+                either[json_type] = self._overlapping(schema, key, json_type, options)
         return either
 
-    def _overlapping(self, schema: Subschema, key: str, kind: str, options: list[Demand]) -> Demand:
+    def _overlapping(self, schema: Subschema, key: str, json_type: str, options: list[Demand]) -> Demand:
         plain = [
             option
             for option in options
@@ -135,12 +137,12 @@ class Sorter:
         if key == "anyOf" and any(option.values is None for option in plain):
             return Demand()
         listed = [{_key(value): value for value in option.values} for option in plain if option.values]
-        if len(listed) == len(options) and kind not in ("object", "array"):
+        if len(listed) == len(options) and json_type not in ("object", "array"):
             times = Counter(name for values in listed for name in values)
             merged = {name: value for values in listed for name, value in values.items()}
             return Demand(values=tuple(merged[name] for name in merged if key == "anyOf" or times[name] == 1))
         self._translation.cannot_enforce(
-            schema.section, key, f"more than one branch takes a value of type {kind}"
+            schema.section, key, f"more than one branch takes a value of type {json_type}"
         )
         return Demand()
 
@@ -152,6 +154,6 @@ class Sorter:
             if isinstance(negated, Mapping) and negated.keys() == {"type"}:
                 barred = self._by_type(self._references.child(schema, "not"))
                 if not any(demand.whole for demand in barred.values()):
-                    return {kind: Demand() for kind in JSON_KINDS if kind not in barred}
+                    return {json_type: Demand() for json_type in JSON_TYPES if json_type not in barred}
             self._translation.cannot_enforce(schema.section, "not", "only a whole type can be ruled out")
-        return dict.fromkeys(JSON_KINDS, Demand())
+        return dict.fromkeys(JSON_TYPES, Demand())

@@ -64,6 +64,8 @@ def padded_version(version: str | None) -> str | None:
 
 
 class Translation:
+    """A dialect reads `top`, fills in `document` and reports what it `cannot_enforce`; `contract` ends it."""
+
     def __init__(self, source_document: Mapping[str, Any], source: str) -> None:
         self.source = source
         self.findings: list[Finding] = []

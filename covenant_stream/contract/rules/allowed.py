@@ -25,15 +25,15 @@ class Allowed(Rule):
         Example("{type: float, allowed: [1, 2.5]}", ("1.0", "2.50"), ("2",)),
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
         if not isinstance(term, list | tuple):
             raise TermError(f"must be a list of values, not {quoted(term)}")
         if not term:
             raise TermError("is empty, so no value could pass")
         if None in term:
             raise TermError("cannot hold null; use `nullable: true`")
-        super().__init__(tuple(term), kind, siblings)
-        self._viewed = [typed_term(value, kind) for value in term]
+        super().__init__(tuple(term), field_type, siblings)
+        self._viewed = [typed_term(value, field_type) for value in term]
         self._values = frozenset(self._viewed)
 
     def condition(self, value: Operand) -> str:

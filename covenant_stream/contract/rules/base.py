@@ -27,14 +27,16 @@ class Operand(NamedTuple):
     """The names by which generated code knows the value under test."""
 
     written: str
-    """As it was parsed."""
+    """The value as it was parsed."""
     viewed: str
-    """As `FieldType.view` gives it."""
+    """The value as `FieldType.view` gives it."""
     bind: Callable[[object], str]
     """Gives a name for any object, so that no contract text is ever pasted into code."""
 
 
 class Rule(ABC):
+    """One rule of one field, such as `min: 0`. It parses its term, and gives its check and its wording."""
+
     key: ClassVar[str]
     """Its key in a contract, and its id in a violation."""
     types: ClassVar[frozenset[str]]
@@ -47,12 +49,12 @@ class Rule(ABC):
     needs_digits = False
     """Whether it would be misled by a number that was rounded to a float."""
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
         """`term` is its value in the contract, and `siblings` the field's whole definition."""
         self.term = term
-        self.type = kind.name
+        self.type = field_type.name
         terms = term if isinstance(term, tuple) else (term,)
-        if kind.name == "float" and any(type(each) is int and abs(each) >= 2**63 for each in terms):
+        if field_type.name == "float" and any(type(each) is int and abs(each) >= 2**63 for each in terms):
             self.needs_digits = True
 
     @classmethod
@@ -111,11 +113,11 @@ def number_term(term: Any) -> Decimal:
     return number
 
 
-def typed_term(term: Any, kind: FieldType) -> Any:
+def typed_term(term: Any, field_type: FieldType) -> Any:
     """A value of the field's own type, as rules view it."""
     if type(term) is Decimal:
         number_term(term)
-    if not kind.takes(term):
-        hint = "; put it in quotes" if term is not None and kind.takes(as_json(term)) else ""
-        raise TermError(f"{quoted(term)} is not {kind.noun}{hint}")
-    return kind.read(term)
+    if not field_type.takes(term):
+        hint = "; put it in quotes" if term is not None and field_type.takes(as_json(term)) else ""
+        raise TermError(f"{quoted(term)} is not {field_type.noun}{hint}")
+    return field_type.read(term)

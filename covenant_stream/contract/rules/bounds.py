@@ -16,14 +16,15 @@ class _Limit(Rule):
     exclusive: ClassVar[bool]
     failing: ClassVar[str]
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(term, kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, field_type, siblings)
         self.limit: Any
-        if kind.name in ("integer", "float"):
+        if field_type.name in ("integer", "float"):
             number = number_term(term)
-            self.limit = int(number) if kind.name == "integer" and is_whole(number) else kind.read(term)
+            as_integer = field_type.name == "integer" and is_whole(number)
+            self.limit = int(number) if as_integer else field_type.read(term)
         else:
-            self.limit = typed_term(term, kind)
+            self.limit = typed_term(term, field_type)
 
     def condition(self, value: Operand) -> str:
         operator = (">" if self.lower else "<") + ("" if self.exclusive else "=")

@@ -20,8 +20,8 @@ class MultipleOf(Rule):
         Example("{type: integer, multiple_of: 5}", ("-10", "0"), ("12",)),
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(term, kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, field_type, siblings)
         self._step = number_term(term)
         if self._step <= 0:
             raise TermError(f"must be above 0, not {term}")
@@ -59,8 +59,8 @@ class Scale(Rule):
         Example("{type: decimal, scale: 2}", ("19.99", '"1.500"'), ("19.999", "1.0000000000000000001")),
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(whole_term(term), kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(whole_term(term), field_type, siblings)
 
     def condition(self, value: Operand) -> str:
         return f"{value.bind(significant)}({value.viewed})[1] >= {value.bind(-self.term)}"
@@ -86,8 +86,8 @@ class Precision(Rule):
         Example("{type: decimal, precision: 3}", ("1.25", "125"), ("12.25",)),
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(whole_term(term, least=1), kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(whole_term(term, least=1), field_type, siblings)
         scale = siblings.get(Scale.key)
         self._whole_digits: int | None = term - scale if type(scale) is int else None
         if self._whole_digits is not None and self._whole_digits < 0:

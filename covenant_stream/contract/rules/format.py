@@ -20,8 +20,8 @@ class Format(Rule):
         for name, form in FORMATS.items()
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(term, kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, field_type, siblings)
         if not isinstance(term, str) or term not in FORMATS:
             raise TermError(
                 f"{quoted(term)} is not one of: {', '.join(FORMATS)}{suggestion(str(term), FORMATS)}"

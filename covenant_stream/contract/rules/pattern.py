@@ -24,8 +24,8 @@ class Pattern(Rule):
         Example(r"{type: string, pattern: '\d{3}'}", ('"room 101"',), ('"room 12"',)),
     )
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(term, kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, field_type, siblings)
         if not isinstance(term, str):
             raise TermError(f"must be text, not {quoted(term)}; put it in single quotes")
         try:

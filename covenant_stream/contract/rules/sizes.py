@@ -13,8 +13,8 @@ class _SizeLimit(Rule):
     lower: ClassVar[bool]
     failing: ClassVar[str]
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(whole_term(term), kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(whole_term(term), field_type, siblings)
 
     def condition(self, value: Operand) -> str:
         return f"len({value.written}) {'>=' if self.lower else '<='} {value.bind(self.term)}"

@@ -14,8 +14,8 @@ class UniqueItems(Rule):
     summary = "No two items may be equal. They are compared as `unique` compares values of their type."
     examples = (Example("{type: array, items: {type: float}, unique_items: true}", ("[1,2]",), ("[1,1.0]",)),)
 
-    def __init__(self, term: Any, kind: FieldType, siblings: Mapping[str, Any]) -> None:
-        super().__init__(term, kind, siblings)
+    def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
+        super().__init__(term, field_type, siblings)
         if term is not True:
             raise TermError(f"must be true or false, not {quoted(term)}")
         items = siblings.get("items")
@@ -23,8 +23,8 @@ class UniqueItems(Rule):
         self.needs_digits = self._item_type not in SCALAR
 
     def _all_differ(self, items: list[Any]) -> bool:
-        kinds = [FIELD_TYPES.get(self._item_type, FIELD_TYPES["any"])]
-        return len(items) < 2 or len({key_among(kinds, item) for item in items}) == len(items)
+        field_types = [FIELD_TYPES.get(self._item_type, FIELD_TYPES["any"])]
+        return len(items) < 2 or len({key_among(field_types, item) for item in items}) == len(items)
 
     @classmethod
     def is_off(cls, term: Any) -> bool:

@@ -1,6 +1,6 @@
 """Proves runs of records clean with one DFA pass over their bytes.
 
-A proof is never wrong, but often missing: whatever is not proved goes to the exact judge.
+A proof is never wrong, but often missing: whatever is not proved goes to the exact check.
 """
 
 import re
@@ -40,10 +40,10 @@ class _TextProof:
     count: int
     unproved: list[int] = field(default_factory=list)
     runs: list[tuple[int, int, int, int]] = field(default_factory=list)
-    """Of proved lines: the first one's index, how many, and where they start and end in `text`."""
+    """Each run of proved lines: its first index, its count, and its start and end in `text`."""
 
     def spellings(self, steps: Steps) -> list[bytes | None] | None:
-        """Only a `unique` field is proved in just one spelling, with no escapes."""
+        """Each proved line's raw value of a `unique` field. Other fields may be spelt in several ways."""
         name, last = steps[-1]
         always_present = all(step.required and not step.nullable for _, step in steps)
         readable = last.unique and always_present and last.type in _RAW_VALUES and not last.whole_floats
@@ -53,7 +53,7 @@ class _TextProof:
         keys: list[bytes | None] = []
         for index, count, start, end in self.runs:
             found = find(self.text, start, end)
-            # Every proved line has the key, so with as many finds as lines, none is a namesake elsewhere.
+            # Every proved line has the key, so any extra find is another field of the same name.
             if len(found) != count:
                 return None
             keys += [None] * (index - len(keys))
@@ -159,7 +159,7 @@ class Prover:
         return proof
 
     def _pace(self) -> None:
-        """A stream that keeps missing stops paying for the attempts, for longer each time."""
+        """Back off when the budget is spent, for twice as many records each time."""
         if self._budget < _BUDGET_RANGE[0]:
             self._budget, self._back_off = 0, self._next_back_off
             self._next_back_off = min(2 * self._next_back_off, _BACK_OFF_RANGE[1])

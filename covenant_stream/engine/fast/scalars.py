@@ -28,7 +28,7 @@ _EXACT_IN_A_DOUBLE = 10**15
 
 
 class Seen(NamedTuple):
-    """RE2 needs states for each character that it counts, so only such strings as have come are counted."""
+    """RE2 needs states for each character that it counts, so only strings like those seen are counted."""
 
     longest: int = 16
     only_plain: bool = True
@@ -51,7 +51,7 @@ def scalar_layers(field: Field, seen: Seen) -> list[str | None]:
 
 
 def _passing_spellings(field: Field, values: Sequence[Any]) -> Iterator[str]:
-    """The exact judge is asked about each spelling, which settles the field's other rules too."""
+    """The exact check is asked about each spelling, which settles the field's other rules too."""
     check = compile_fields(
         Field("object", fields={"": replace(field, required=True)}), Place(True, False)
     ).check

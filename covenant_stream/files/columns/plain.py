@@ -33,16 +33,16 @@ def doubles(values: Iterable[float]) -> pa.Array:
     return pa.Array.from_buffers(pa.float64(), len(packed), [None, pa.py_buffer(packed)])
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind))
+def is_text(arrow_type: pa.DataType) -> bool:
+    return bool(types.is_string(arrow_type) or types.is_large_string(arrow_type))
 
 
-def is_bytes(kind: pa.DataType) -> bool:
-    return bool(types.is_binary(kind) or types.is_large_binary(kind))
+def is_bytes(arrow_type: pa.DataType) -> bool:
+    return bool(types.is_binary(arrow_type) or types.is_large_binary(arrow_type))
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind))
+def is_list(arrow_type: pa.DataType) -> bool:
+    return bool(types.is_list(arrow_type) or types.is_large_list(arrow_type))
 
 
 def members_of(struct: pa.Array) -> list[pa.Array]:
@@ -68,39 +68,39 @@ def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def plain(column: pa.Array) -> pa.Array:
     """The same values without dictionaries, views, run ends or extensions (but UUID), at any depth."""
-    kind = column.type
-    if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == "arrow.bool8":
+    arrow_type = column.type
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        if arrow_type.extension_name == "arrow.bool8":
             return column.storage.cast(pa.bool_())
-        return column if kind.extension_name == "arrow.uuid" else plain(column.storage)
-    if types.is_dictionary(kind):
+        return column if arrow_type.extension_name == "arrow.uuid" else plain(column.storage)
+    if types.is_dictionary(arrow_type):
         return plain(column.dictionary).take(column.indices)
-    if types.is_run_end_encoded(kind):
+    if types.is_run_end_encoded(arrow_type):
         return plain(pc.run_end_decode(column))
-    if types.is_string_view(kind):
+    if types.is_string_view(arrow_type):
         return column.cast(pa.large_string())
-    if types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
+    if types.is_binary_view(arrow_type) or types.is_fixed_size_binary(arrow_type):
         return column.cast(pa.large_binary())
-    if types.is_float16(kind):
+    if types.is_float16(arrow_type):
         return column.cast(pa.float64())
-    if types.is_float32(kind):
+    if types.is_float32(arrow_type):
         # By way of its shortest spelling, so that 0.1 stays 0.1.
         return column.cast(pa.string()).cast(pa.float64())
-    return _plain_nested(column) if types.is_nested(kind) and not types.is_union(kind) else column
+    return _plain_nested(column) if types.is_nested(arrow_type) and not types.is_union(arrow_type) else column
 
 
 def _plain_nested(column: pa.Array) -> pa.Array:
     """Rebuilt so that it starts at offset 0, and a null list has no items."""
-    kind, nulls = column.type, column.is_null() if column.null_count else None
-    if types.is_struct(kind):
+    arrow_type, nulls = column.type, column.is_null() if column.null_count else None
+    if types.is_struct(arrow_type):
         members = [plain(member) for member in members_of(column)]
-        return pa.StructArray.from_arrays(members, kind.names, mask=nulls) if members else column
-    if types.is_map(kind):
+        return pa.StructArray.from_arrays(members, arrow_type.names, mask=nulls) if members else column
+    if types.is_map(arrow_type):
         column = pa.ListArray.from_arrays(column.offsets, column.values)
         column = column if nulls is None else pc.if_else(nulls, pa.nulls(len(column), column.type), column)
     lengths = pc.coalesce(pc.list_value_length(column).cast(pa.int64()), integers([0])[0])
     offsets = pa.concat_arrays([integers([0]), pc.cumulative_sum(lengths)])
     items = plain(column.flatten())
-    if types.is_map(kind):
+    if types.is_map(arrow_type):
         return pa.MapArray.from_arrays(offsets.cast(pa.int32()), *items.flatten(), mask=nulls)
     return pa.LargeListArray.from_arrays(offsets, items, mask=nulls)

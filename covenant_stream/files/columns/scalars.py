@@ -40,15 +40,17 @@ _COMPARISONS = {
 
 def scalar_tests(column: pa.Array, field: Field, written: bool) -> Iterator[Test]:
     """Stop at the first None: later tests rely on earlier ones."""
-    kind = column.type
+    arrow_type = column.type
     cells: _Cells
-    if field.type in TEXTUAL and (is_text(kind) or is_moment(kind)):
+    if field.type in TEXTUAL and (is_text(arrow_type) or is_moment(arrow_type)):
         cells = _Texts(column, field)
-    elif field.type == "integer" and (written or types.is_integer(kind)):
+    elif field.type == "integer" and (written or types.is_integer(arrow_type)):
         cells = _Integers(column, field)
-    elif field.type in NUMERIC - {"integer"} and _holds_numbers(kind, written or field.type == "decimal"):
+    elif field.type in NUMERIC - {"integer"} and _holds_numbers(
+        arrow_type, written or field.type == "decimal"
+    ):
         cells = _Fractions(column, field)
-    elif field.type == "boolean" and (written or types.is_boolean(kind)):
+    elif field.type == "boolean" and (written or types.is_boolean(arrow_type)):
         cells = _Booleans(column, field)
     else:
         yield None
@@ -58,9 +60,9 @@ def scalar_tests(column: pa.Array, field: Field, written: bool) -> Iterator[Test
         yield cells.has(rule.facet())
 
 
-def _holds_numbers(kind: pa.DataType, even_as_text: bool) -> bool:
-    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-    return bool(is_number or (even_as_text and is_text(kind)))
+def _holds_numbers(arrow_type: pa.DataType, even_as_text: bool) -> bool:
+    is_number = types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_decimal(arrow_type)
+    return bool(is_number or (even_as_text and is_text(arrow_type)))
 
 
 def matching(text: pa.Array, pattern: str) -> Test:
@@ -95,7 +97,7 @@ class _Cells:
 
     def __init__(self, column: pa.Array, field: Field) -> None:
         self.column = column
-        self.kind = type_of(field)
+        self.field_type = type_of(field)
 
     @cached_property
     def text(self) -> pa.Array:
@@ -121,12 +123,12 @@ class _Texts(_Cells):
 
     @cached_property
     def typed(self) -> Test:
-        if self.kind.name == "timestamp" and types.is_timestamp(self.column.type):
+        if self.field_type.name == "timestamp" and types.is_timestamp(self.column.type):
             earliest = self._in_time(Bound((_YEAR_1, ""), True, False))
             return pc.and_(earliest, self._in_time(Bound((_YEAR_10000, ""), False, True)))
-        if self.kind.text_pattern:
-            return matching(self.text, f"^(?:{self.kind.text_pattern})$")
-        return None if self.kind.accepts else self.column.is_valid()
+        if self.field_type.text_pattern:
+            return matching(self.text, f"^(?:{self.field_type.text_pattern})$")
+        return None if self.field_type.accepts else self.column.is_valid()
 
     def has(self, facet: Facet | None) -> Test:
         match facet:
@@ -136,9 +138,9 @@ class _Texts(_Cells):
                 return sized(pc.utf8_length(self.text), facet)
             case Among(values):
                 return pc.is_in(self.text, value_set=texts(values).cast(self.text.type))
-            case Bound(limit, lower, exclusive) if self.kind.name == "date":
+            case Bound(limit, lower, exclusive) if self.field_type.name == "date":
                 return _compare(self.text, texts([limit]).cast(self.text.type), lower, exclusive)
-            case Bound() if self.kind.name == "timestamp":
+            case Bound() if self.field_type.name == "timestamp":
                 return self._in_time(facet)
         return None
 
@@ -207,7 +209,7 @@ class _Fractions(_Cells):
 
     def _equal_when_rounded(self, number: Any) -> Test:
         """Where a value is sure to be this number if their doubles are equal."""
-        if self.kind.name == "float":
+        if self.field_type.name == "float":
             return self.typed if abs(number) < _EXACT_IN_A_DOUBLE else None
         digits, exponent = significant(Decimal(number))
         if len(digits) > _DIGITS_IN_A_DOUBLE or abs(exponent) > _LONGEST_REPEAT:
@@ -222,7 +224,7 @@ class _Fractions(_Cells):
                 if exclusive or not clear.false_count or (exact := self._equal_when_rounded(limit)) is None:
                     return clear
                 return pc.or_(clear, pc.and_(exact, pc.equal(self._rounded, edge[0])))
-            case Among(values) if self.kind.name == "float":
+            case Among(values) if self.field_type.name == "float":
                 listed = doubles(float(value) for value in values if abs(value) < _EXACT_IN_A_DOUBLE)
                 return pc.is_in(self._rounded, value_set=listed)
             case Among(values):

@@ -36,24 +36,25 @@ def _in_members(columns: Mapping[str, pa.Array], count: int, field: Field, writt
 
 
 def _in_column(column: pa.Array, field: Field, written: bool = False) -> set[int]:
-    """Among the values that are not null."""
-    kind = column.type
-    if types.is_union(kind):
+    """The suspects among the values that are not null."""
+    arrow_type = column.type
+    if types.is_union(arrow_type):
         # A union has no nulls of its own, and keeps them in its members.
         return set(range(len(column)))
     if column.null_count == len(column) or (field.type == "any" and not field.one_of):
         return set()
     if field.type in SCALAR:
-        readable = column if written else as_valid_text(column) if is_text(kind) or is_bytes(kind) else column
+        needs_utf8_check = not written and (is_text(arrow_type) or is_bytes(arrow_type))
+        readable = as_valid_text(column) if needs_utf8_check else column
         return _failing(column, [None] if readable is None else scalar_tests(readable, field, written))
-    if field.type == "array" and is_list(kind):
+    if field.type == "array" and is_list(arrow_type):
         lengths, facets = pc.list_value_length(column), [rule.facet() for rule in field.rules]
         tests = (sized(lengths, facet) if isinstance(facet, Size) else None for facet in facets)
         return _failing(column, tests) | _in_elements(column, column.values, field.items)
-    if field.type == "map" and types.is_map(kind) and not field.rules:
+    if field.type == "map" and types.is_map(arrow_type) and not field.rules:
         return _in_elements(column, column.items, field.values)
-    if field.type in ("object", "map") and types.is_struct(kind) and not field.rules:
-        members = dict(zip(kind.names, members_of(column), strict=True))
+    if field.type in ("object", "map") and types.is_struct(arrow_type) and not field.rules:
+        members = dict(zip(arrow_type.names, members_of(column), strict=True))
         return _in_members(members, len(column), field, written) - _nulls(column)
     return _failing(column, [None])
 

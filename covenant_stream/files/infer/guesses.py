@@ -23,12 +23,14 @@ class Note(NamedTuple):
     owner: Path
     """The model or field that it is about."""
     key: str
-    """The key of that which it explains."""
+    """The key, in that definition, that the note explains."""
     message: str
     confidence: str = "confirm"
 
 
 class Guesser:
+    """Turns a `Profile` into field definitions, and keeps the evidence for each guess in `notes`."""
+
     def __init__(self, max_enum: int, ranges: bool) -> None:
         self._max_enum = max_enum
         self._ranges = ranges

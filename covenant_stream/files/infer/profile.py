@@ -38,7 +38,7 @@ def _tester(form: str) -> Callable[[str], object]:
 class Texts:
     def __init__(self) -> None:
         self.forms = [*TEXT_TYPES, *TEXT_FORMATS]
-        """Those that all values have."""
+        """The types and formats that every value has."""
         self.prefix: str | None = None
         self.lengths: set[int] = set()
         """Followed only until there are two."""
@@ -65,6 +65,8 @@ class Texts:
 
 
 class Profile:
+    """Counts, ranges and distinct values of one field, with a profile for each field inside it."""
+
     def __init__(self, depth: int = 0) -> None:
         self.depth = depth
         self.classes: Counter[type] = Counter()

@@ -38,13 +38,15 @@ class _TextColumn:
 
 
 class RecordSample:
+    """Profiles records up to a limit. Call `add` for each source, then `finish` for the `Profile`."""
+
     def __init__(self, limit: int) -> None:
         """A limit of 0 takes every record."""
         self._limit = limit
         self._root = Profile()
         self._text_columns: dict[str, _TextColumn] = {}
         self.skipped = 0
-        """Rows that were unreadable, or no objects."""
+        """Rows that were unreadable, or were not objects."""
         self.truncated = False
 
     @property
@@ -100,19 +102,19 @@ class RecordSample:
             column.add(batch.column(name).to_pylist(), pointed.column(name).to_pylist())
 
 
-def _mark_maps(profile: Profile | None, kind: Any) -> None:
+def _mark_maps(profile: Profile | None, arrow_type: Any) -> None:
     """An Arrow type says outright what JSON leaves to a guess."""
     from pyarrow import types
 
     if profile is None or profile.depth >= DEEPEST:
         return
-    if types.is_map(kind):
-        _mark_maps(profile.become_map(), kind.item_type)
-    elif types.is_struct(kind):
-        for member in kind:
+    if types.is_map(arrow_type):
+        _mark_maps(profile.become_map(), arrow_type.item_type)
+    elif types.is_struct(arrow_type):
+        for member in arrow_type:
             _mark_maps(profile.fields.get(member.name), member.type)
-    elif types.is_large_list(kind):
-        _mark_maps(profile.items, kind.value_type)
+    elif types.is_large_list(arrow_type):
+        _mark_maps(profile.items, arrow_type.value_type)
 
 
 def _records_in(chunk: bytes | Oversized | list[Any]) -> list[Any]:

@@ -49,7 +49,7 @@ def _is_cut_short(line: bytes) -> bool:
 
 
 def has_json_lines(head: bytes) -> bool:
-    """They may well start with a bad one."""
+    """Whether the text is JSON lines, even if the first line is not valid."""
     return bool(re.search(rb'(?m)^\{ *"', head[:4096]))
 
 

@@ -5,9 +5,7 @@ from itertools import islice
 from typing import Any
 
 from covenant_stream.engine.natives import json_value
-from covenant_stream.engine.reading import (
-    read_json,
-)
+from covenant_stream.engine.reading import read_json
 
 BATCH_RECORDS = 1000
 

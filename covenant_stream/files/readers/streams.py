@@ -58,7 +58,7 @@ def blocks_of(file: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
 
 
 def decompressed(blocks: Blocks) -> Blocks:
-    """The same object if it is not compressed."""
+    """The stream decompressed, or the same object if it is not compressed."""
     if blocks.head.startswith(b"\x1f\x8b"):
         return Blocks(_gunzip(blocks))
     # The second is a skippable frame, with which pzstd starts.
