@@ -22,7 +22,12 @@ BAD = as_ndjson([{"n": 1}, {"n": -5}])
 @pytest.fixture
 def run(save, tmp_path):
     def check_with(*arguments, policy="", **options):
-        save("c.yaml", contract_text(FIELDS, top=f"policy: {{{policy}}}"))
+        save(
+            "c.yaml",
+            contract_text(
+                FIELDS, top=f"policy: {{{policy}}}", name="t", model_name="t", owner="t@example.com"
+            ),
+        )
         return covenant("check", "-c", "c.yaml", *arguments, cwd=tmp_path, **options)
 
     save("bad.ndjson", BAD)
