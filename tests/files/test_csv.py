@@ -6,14 +6,16 @@ import random
 import pytest
 
 from covenant_stream import CovenantError, check
-from covenant_stream.files.infer.sample import chunk_records
+from covenant_stream.engine.batch import Origins
+from covenant_stream.engine.reading import Unreadable
+from covenant_stream.files.columns.rows import TableRows
 from covenant_stream.files.inputs import open_source
 from covenant_stream.files.readers import csv_text, streams
-from covenant_stream.files.readers.objects import UNREADABLE
 from covenant_stream.files.source import ReadOptions
 from tests.support.contracts import sampling_contract
 from tests.support.tables import faults
 
+UNREADABLE = object()
 CONTRACT = sampling_contract(
     "code: {type: string, required: true}, price: {type: float, min: 0}, "
     "city: {type: string}, paid: {type: boolean}",
@@ -53,7 +55,11 @@ SAVED = {
 def records(path, contract=CONTRACT, **options):
     model = contract.model()
     with open_source(path, ReadOptions(**options), model.fields) as source:
-        return [record for chunk in source.chunks for record in chunk_records(chunk, model)]
+        tables = (
+            TableRows(chunk, model.root, Origins(range(len(chunk.batch)), 0)) for chunk in source.chunks
+        )
+        found = [record for rows in tables for _, record in rows.read(range(rows.count))]
+    return [UNREADABLE if type(record) is Unreadable else record for record in found]
 
 
 @pytest.fixture
