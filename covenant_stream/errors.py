@@ -29,3 +29,7 @@ class InputError(Exception):
 
 class Pending(UnavailableError):
     """The answer has not come yet. The call has done its waiting, so repeat it at once."""
+
+
+class StillAskingError(Pending):
+    """The registry has not failed, but the batch needs more answers than it has given so far."""

@@ -9,8 +9,7 @@ from typing import TypeVar
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.contract.model import Model
 from covenant_stream.engine.batch import Decoder
-from covenant_stream.errors import CovenantError
-from covenant_stream.formats.wire import StillAskingError
+from covenant_stream.errors import CovenantError, StillAskingError
 
 Result = TypeVar("Result")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from uuid import UUID
 
 from covenant_stream.background import in_background
-from covenant_stream.errors import UnavailableError
+from covenant_stream.errors import StillAskingError, UnavailableError
 from covenant_stream.formats.registry_client import RegistryClient
-from covenant_stream.formats.wire import Schema, StillAskingError
+from covenant_stream.formats.wire import Schema
 
 PATIENCE_SECONDS = 2.0
 """How long one attempt at a batch waits for the registry."""

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from covenant_stream.errors import Pending
-
 SCHEMA_HEADER = "__value_schema_id"
 PREFIX_BYTES = 5
 _ID_LENGTHS = {b"\0": PREFIX_BYTES, b"\1": 17}
@@ -76,7 +74,3 @@ def message_indexes(data: bytes, at: int) -> tuple[tuple[int, ...], int]:
     except IndexError:
         raise MalformedError("its message indexes are cut short") from None
     return tuple(indexes) or (0,), at
-
-
-class StillAskingError(Pending):
-    """The registry has not failed, but the batch needs more answers than it has given so far."""

@@ -1,4 +1,4 @@
-"""The enforcement log: one JSON object an entry, appended and never changed. docs/history.md has the format.
+"""The trail: one JSON object an entry, appended and never changed. docs/history.md has the format.
 
 Counts are written now and then, but who judges which offsets is written first, before any of them is
 delivered. That is what lets `history` speak for a worker that was killed.

@@ -1,4 +1,4 @@
-"""Reads the enforcement log, and works out from it who judged an offset."""
+"""Reads the trail, and works out from it who judged an offset."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence

@@ -6,10 +6,9 @@ import threading
 import pytest
 
 from covenant_stream.config.gate import GateOptions
-from covenant_stream.errors import CovenantError, UnavailableError
+from covenant_stream.errors import CovenantError, StillAskingError, UnavailableError
 from covenant_stream.formats import schema_cache
 from covenant_stream.formats.decoders import DecodingOptions
-from covenant_stream.formats.wire import StillAskingError
 from covenant_stream.gate.gate import Gate
 from tests.support.certificates import Authority
 from tests.support.contracts import contract_text
@@ -204,7 +203,7 @@ def test_bad_settings_are_refused_at_the_start(options, said):
 def test_a_plain_gate_imports_no_format():
     script = (
         "import sys, covenant_stream.cli.flags.gate, covenant_stream.gate.gate;"
-        "print(*(name for name in sys.modules if '.decoding.' in name or name in ('fastavro', 'ssl')))"
+        "print(*(name for name in sys.modules if 'stream.formats.' in name or name in ('fastavro', 'ssl')))"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert loaded.stdout.split() == ["covenant_stream.config.decoding"]
+    assert loaded.stdout.split() == ["covenant_stream.formats.decoders"]

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from covenant_stream.errors import UnavailableError
+from covenant_stream.errors import StillAskingError, UnavailableError
 from covenant_stream.formats import schema_cache
-from covenant_stream.formats.wire import StillAskingError
 from tests.support.registry_records import Reading, unreadable
 from tests.support.registry_server import NOT_FOUND, Registry
 from tests.support.tools import free_port, wait_for

@@ -39,7 +39,7 @@ TYPES = {
     "object": ("A JSON object, whose keys are declared in `fields`.", "{}", "[]"),
     "array": ("A JSON array, whose every item passes `items`.", "[]", "{}"),
     "map": ("A JSON object with any keys, whose every value passes `values`.", '{"a": 1}', "[]"),
-    "any": ("Any JSON value, or those of the kinds in `one_of`.", "[1]", "null"),
+    "any": ("Any JSON value, or those of the types in `one_of`.", "[1]", "null"),
 }
 """What each takes, with a value that passes and one that fails."""
 

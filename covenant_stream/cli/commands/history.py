@@ -26,10 +26,8 @@ _QUESTIONS = ("topic", "partition", "offset", "day", "text")
 
 @click.command(cls=Sectioned, epilog=_EPILOG)
 @click.argument("contract", type=FILE, required=False)
-@click.option(
-    "--trail", type=FILE, multiple=True, help="An enforcement log. Repeat it for each worker's file."
-)
-@click.option("--trail-topic", metavar="TOPIC", help="The topic that holds the enforcement log.")
+@click.option("--trail", type=FILE, multiple=True, help="A trail. Repeat it for each worker's file.")
+@click.option("--trail-topic", metavar="TOPIC", help="The topic that holds the trail.")
 @click.option("--topic", metavar="TOPIC", help="Only this raw topic.")
 @click.option("--partition", type=click.IntRange(0), metavar="N", help="The offset's partition.")
 @click.option(

@@ -15,7 +15,7 @@ from tests.support.kafka_broker import run_tool
 from tests.support.kafka_orders import ORDERS, order, rules, run_to_end
 from tests.support.tools import wait_for
 
-NOTES = json.loads((Path(__file__).parent / "fixtures" / "commit-notes.json").read_text())
+NOTES = json.loads((Path(__file__).parent / "commit-notes.json").read_text())
 GROUP_TOOL = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
 
 

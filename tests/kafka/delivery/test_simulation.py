@@ -16,8 +16,7 @@ from random import Random
 import pytest
 
 from covenant_stream.config.gate import GateOptions
-from covenant_stream.errors import UnavailableError
-from covenant_stream.formats.wire import StillAskingError
+from covenant_stream.errors import StillAskingError, UnavailableError
 from covenant_stream.gate import gate
 from covenant_stream.kafka.client.cluster import Topic
 from covenant_stream.kafka.delivery import claims, setbacks, transactions, writers
