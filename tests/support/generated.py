@@ -21,7 +21,11 @@ TYPES = {
         "7",
         "7.0",
     ),
-    "float": ("Any JSON number, compared as a double.", "7", '"7.5"'),
+    "float": (
+        "Any JSON number, compared as a double. An integer term past 64 bits is compared exactly.",
+        "7",
+        '"7.5"',
+    ),
     "decimal": ("A number or a numeric string, judged on its digits as written.", '"19.99"', '"19,99"'),
     "boolean": ("`true` or `false`.", "true", "1"),
     "timestamp": (

@@ -1,4 +1,4 @@
--- Put in front of both scripts: how claims are kept. docs/uniqueness.md sets out the layout.
+-- Put in front of both scripts: how claims are kept. docs/stored-formats.md sets out the layout.
 -- KEYS[1] is the namespace's state, and the start of the name of every other key.
 
 local CLAIM, CLAIM_SIZE, ID_SIZE = '<i4I8I6I6I6I6', 36, 16

@@ -59,10 +59,10 @@ class MoodyGate(gate.Gate):
     def hold(self):
         return "held" if self.holding else None
 
-    def judge(self, batch):
+    def judge(self, batch, refused):
         if self.world.fails():
             raise UnavailableError("the registry is down")
-        return super().judge(batch)
+        return super().judge(batch, refused)
 
 
 class SimulatedWorker(Observer):
@@ -335,7 +335,7 @@ def test_time_spent_judging_is_not_called_a_wait_for_kafka(tmp_path, monkeypatch
     world = World(0, False, tmp_path / "contract.yaml")
     worker, flushes = SimulatedWorker(world), itertools.count()
     judge, flush = worker.gate.judge, model.ModelProducer.flush
-    monkeypatch.setattr(worker.gate, "judge", lambda batch: world.sleep(20) or judge(batch))
+    monkeypatch.setattr(worker.gate, "judge", lambda *both: world.sleep(20) or judge(*both))
     # Each answer comes a moment late, so that every turn ends in a wait.
     monkeypatch.setattr(model.ModelProducer, "flush", lambda *both: next(flushes) % 2 or flush(*both))
     for _ in range(100):
@@ -352,7 +352,7 @@ def test_only_an_outage_makes_the_session_back_off(tmp_path, monkeypatch, kind, 
     world = World(0, False, tmp_path / "contract.yaml")
     worker, offered_at = SimulatedWorker(world), []
 
-    def judge(_batch):
+    def judge(*_):
         offered_at.append(world.monotonic())
         raise kind("not yet")
 

@@ -3,6 +3,7 @@
 import threading
 from contextlib import closing
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
@@ -50,9 +51,12 @@ def wedge(monkeypatch):
 
 
 def send_one(producer):
-    connection = SimpleNamespace(open=lambda *_: producer, scrub=str)
+    connection = SimpleNamespace(scrub=str)
     contract = parse_contract(orders_text("JPY"))
-    with closing(sender.Sender(connection, Topic("raw", 1), "ledger", contract)) as opened:
+    with (
+        mock.patch.object(sender, "open_client", lambda *_: producer),
+        closing(sender.Sender(connection, Topic("raw", 1), "ledger", contract)) as opened,
+    ):
         return opened.send([(SOURCE, Candidate(None, order(1)))], pytest.fail)
 
 
