@@ -1,9 +1,11 @@
 """The library: the gate as a Python object, and the file check as a function."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
 from covenant_stream.clock import now_ms
@@ -11,7 +13,7 @@ from covenant_stream.contract.model import Contract
 from covenant_stream.contract.values import epoch_ms
 from covenant_stream.contract.wording import as_json
 from covenant_stream.dead_letters.envelope import EnvelopeWriter
-from covenant_stream.engine.batch import Batch, Origins
+from covenant_stream.engine.batch import Batch, Headers, Origins
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.natives import json_value
 from covenant_stream.engine.report import Report
@@ -28,6 +30,10 @@ from covenant_stream.files.readers.objects import (
 )
 from covenant_stream.files.source import ReadOptions
 from covenant_stream.unique.keys import UniqueJudge
+
+log = logging.getLogger(__name__)
+
+_NOT_GIVEN: Any = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,26 +66,50 @@ class Validator:
     It is not thread-safe. A pickled copy remembers no keys.
     """
 
-    def __init__(self, contract: Contract, model: str | None = None, *, unique: bool = True) -> None:
-        self._judge = UniqueJudge(Judge(contract, model), unique=unique)
-        self._envelopes = EnvelopeWriter(contract, self._judge.model.name)
+    def __init__(
+        self,
+        contract: Contract,
+        model: str | None = None,
+        *,
+        unique: bool = True,
+        also_accept: Sequence[Contract] = (),
+    ) -> None:
+        self._judge = UniqueJudge(Judge(contract, model, also_accept=also_accept), unique=unique)
+        self._envelopes = EnvelopeWriter(contract, older=also_accept)
         self._rows = 0
+        self._unjudged: set[str] = set()
 
-    def __getstate__(self) -> tuple[Contract, str, bool]:
-        return self._judge.contract, self._judge.model.name, bool(self._judge.keys)
+    def __getstate__(self) -> tuple[Any, ...]:
+        judge = self._judge.plain
+        return judge.contract, judge.model_name, bool(self._judge.keys), *judge.older
 
-    def __setstate__(self, state: tuple[Contract, str, bool]) -> None:
-        contract, model, unique = state
-        Validator.__init__(self, contract, model, unique=unique)
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        contract, model, unique, *older = state
+        Validator.__init__(self, contract, model, unique=unique, also_accept=older)
 
-    def judge(self, record: Any) -> Result:
-        """`record` is a mapping, or JSON text as bytes or str."""
-        return self._results([record], is_json_text(record))[0]
+    def judge(self, record: Any, *, key: Any = _NOT_GIVEN, headers: Any = _NOT_GIVEN) -> Result:
+        """`record` is a mapping, or JSON text as bytes or str.
 
-    def judge_all(self, records: Iterable[Any], *, batch_size: int = BATCH_RECORDS) -> Iterator[Result]:
-        """One result for each record, in order. It reads up to `batch_size` records ahead."""
+        `key` is text, bytes or None, and `headers` a mapping or pairs. What is not given is not judged.
+        """
+        return self._results([(record, key, headers)], is_json_text(record))[0]
+
+    def judge_all(
+        self,
+        records: Iterable[Any],
+        *,
+        batch_size: int = BATCH_RECORDS,
+        keys: Iterable[Any] | None = None,
+        headers: Iterable[Any] | None = None,
+    ) -> Iterator[Result]:
+        """One result for each record, in order. It reads up to `batch_size` records ahead.
+
+        `keys` and `headers` have an entry for each record.
+        """
+        beside = [repeat(_NOT_GIVEN) if each is None else iter(each) for each in (keys, headers)]
         for batch in in_batches(records, batch_size):
-            for are_text, alike in groupby(batch, is_json_text):
+            whole = list(zip(batch, *(islice(each, len(batch)) for each in beside), strict=True))
+            for are_text, alike in groupby(whole, lambda each: is_json_text(each[0])):
                 yield from self._results(list(alike), are_text)
 
     def split(self, data: Any) -> Split:
@@ -90,13 +120,16 @@ class Validator:
         clean = [result.record for result in results if result.passed]
         return Split(clean, [result.dead_letter for result in results if result.dead_letter])
 
-    def _results(self, records: list[Any], are_text: bool) -> list[Result]:
+    def _results(self, whole: list[tuple[Any, ...]], are_text: bool) -> list[Result]:
+        records, given_keys, given_headers = zip(*whole, strict=True)
         origins = self._next_rows(len(records))
-        batch = (
-            Batch(list(map(payload_of, records)), origins)
-            if are_text
-            else Values(list(map(json_value, records)), origins)
-        )
+        keys = None if given_keys[0] is _NOT_GIVEN else list(map(_as_bytes, given_keys))
+        headers = None if given_headers[0] is _NOT_GIVEN else list(map(_as_headers, given_headers))
+        batch: Batch | Rows
+        if are_text:
+            batch = Batch(list(map(payload_of, records)), origins, headers, keys)
+        else:
+            batch = Values(list(map(json_value, records)), origins, headers, keys)
         results = list(map(Result, records, origins.offsets))
         for verdict, envelope in self._judge_and_wrap(batch):
             index = verdict.index
@@ -113,7 +146,7 @@ class Validator:
         try:
             row_filter = RowFilter(frame)
             for table in row_filter.tables():
-                rows = TableRows(table, self._judge.model.root, self._next_rows(len(table.batch)))
+                rows = TableRows(table, self._judge.plain.root, self._next_rows(len(table.batch)))
                 wrapped = self._judge_and_wrap(rows)
                 dead_letters += [envelope for _, envelope in wrapped]
                 row_filter.keep_all_but({verdict.index for verdict, _ in wrapped if verdict.blocked})
@@ -126,14 +159,32 @@ class Validator:
         return Origins(range(self._rows - count, self._rows), now_ms())
 
     def _judge_and_wrap(self, batch: Batch | Rows) -> list[tuple[Verdict, bytes]]:
-        verdicts, origins = self._judge.judge(batch).verdicts, batch.origins
+        outcome = self._judge.judge(batch)
+        verdicts, origins = outcome.verdicts, batch.origins
+        for note in sorted(outcome.unjudged - self._unjudged):
+            self._unjudged.add(note)
+            log.warning("%s: %s", self._judge.plain.contract.id, note)
         if isinstance(batch, Rows):
             # These records never were text, so their envelopes get the JSON that would be written for them.
-            records = dict(batch.read([verdict.index for verdict in verdicts]))
-            for verdict in verdicts:
-                verdict.payload = verdict.json = as_json(records[verdict.index]).encode()
+            for part in outcome.parts:
+                records = part.rows.read([bisect_left(part.indexes, each.index) for each in part.verdicts])
+                for verdict, (_, record) in zip(part.verdicts, records, strict=True):
+                    verdict.payload = verdict.json = as_json(record).encode()
         render = self._envelopes.render
         return [(each, render(each, origins.offsets[each.index], origins.now_ms)) for each in verdicts]
+
+
+def _as_bytes(value: Any) -> bytes | None:
+    """Text and bytes as they would be sent, and any other value as its JSON."""
+    if value is None or is_json_text(value):
+        return None if value is None else payload_of(value)
+    plain = json_value(value)
+    return (plain if type(plain) is str else as_json(plain)).encode()
+
+
+def _as_headers(headers: Any) -> Headers:
+    pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
+    return [(name, _as_bytes(value)) for name, value in pairs]
 
 
 def check(
@@ -149,6 +200,7 @@ def check(
     catalog: str | None = None,
     snapshot: int | None = None,
     now: datetime | None = None,
+    also_accept: Sequence[Contract] = (),
 ) -> Report:
     """Check one file, Iceberg table, data frame or iterable of records, as `covenant check` does.
 
@@ -157,7 +209,12 @@ def check(
     """
     options = ReadOptions(data_format, encoding, delimiter, skip_rows, decimal_comma, catalog, snapshot)
     return check_source(
-        data, contract, model, options, now_ms=None if now is None else epoch_ms(json_value(now))
+        data,
+        contract,
+        model,
+        options,
+        now_ms=None if now is None else epoch_ms(json_value(now)),
+        also_accept=also_accept,
     )
 
 

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 from covenant_stream.clock import now_ms
 from covenant_stream.config.gate import GateOptions
-from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError, Pending, UnavailableError, import_extra
 from covenant_stream.gate.gate import Gate
@@ -47,6 +46,7 @@ def add_gate(
     if unfit := [name for name in options if name.startswith(_NEED_THE_WORKER)]:
         raise CovenantError(f"{unfit[0]} is not supported in Faust: use covenant worker for that")
     options |= {name: Path(value) for name, value in options.items() if value and name.endswith(_PATHS)}
+    options["also_accept"] = tuple(map(Path, options.get("also_accept", ())))
     gate = Gate(GateOptions(contract=Path(contract), **options))
     agent = _GateAgent(app, gate, from_topic, to_topic, dlq_topic)
     source = app.topic(from_topic, key_serializer="raw", value_serializer="raw", allow_empty=True)
@@ -129,11 +129,10 @@ class _GateAgent:
     async def _judge(self, records: Records) -> Outcome:
         logged = None
         while True:
-            origins = Origins(records.offsets, now_ms(), records.partitions, records.timestamps)
-            refused = self._dispatcher.refusals(records, origins.now_ms)
+            batch = records.batch(now_ms())
+            refused = self._dispatcher.refusals(records, batch.origins.now_ms)
             try:
                 # In a thread, since waiting for a schema registry must not stall the app's other agents.
-                batch = Batch(records.values, origins, records.headers)
                 return await asyncio.to_thread(self._gate.judge, batch, refused)
             except UnavailableError as outage:
                 if str(outage) != logged:

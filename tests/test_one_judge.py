@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from covenant_stream import Validator, check
+from covenant_stream import Validator, check, parse_contract
 from covenant_stream.contract.field_parsing import FIELD_KEYS
 from covenant_stream.contract.rules import RULES
 from covenant_stream.contract.types import FIELD_TYPES
@@ -148,9 +148,9 @@ def container(chance, depth):
     return Shape(f"type: array, items: {element}, {rule}", pa.list_(inner.arrow), draw)
 
 
-def members(chance, depth, may_be_unique=False):
+def members(chance, depth, may_be_unique=False, names="abc"):
     """A null is written in JSON only where a table's null means the same; elsewhere the key is left out."""
-    shapes = {name: shape(chance, depth + 1) for name in "abc"[: chance.randint(1, 3)]}
+    shapes = {name: shape(chance, depth + 1) for name in names[: chance.randint(1, 3)]}
     flags = {
         name: chance.choice(["", "required: true", "nullable: true", "required: true, nullable: true"])
         for name in shapes
@@ -192,8 +192,37 @@ def anything(chance):
     return chance.choice(list(variants.values()))._replace(definition=f"type: any, one_of: [{listed}]")
 
 
+def union(chance, depth):
+    """Two objects told apart by `tag`. A table holds both in one struct, whose other members are null."""
+    names = ("ab", "xy")
+    entries = [members(chance, depth, depth == 0, each) for each in names]
+    whens = [f"when: [{each[0]}, {each[1]}]" for each in names]
+
+    def draw():
+        at = chance.randrange(2)
+        tag = {"tag": chance.choice([*names[at] * 5, "z", None])}
+        if tag["tag"] not in [*names[at]]:
+            return ({} if tag["tag"] is None else tag), tag
+        return [tag | each for each in entries[at].draw()]
+
+    arrow = pa.struct([("tag", pa.string()), *entries[0].arrow, *entries[1].arrow])
+    objects = [(when, each.definition) for when, each in zip(whens, entries, strict=True)]
+    return objects, Shape("", arrow, draw)
+
+
 def shape(chance, depth):
     roll = chance.random()
+    if roll > 0.95 and depth < 2:
+        objects, held = union(chance, depth)
+        listed = ", ".join(f"{{type: object, {when}, fields: {{{fields}}}}}" for when, fields in objects)
+
+        def draw():
+            # A table cannot tell a null tag from a missing one.
+            while not (pair := held.draw())[0]:
+                pass
+            return pair
+
+        return Shape(f"type: any, select: tag, one_of: [{listed}]", held.arrow, draw)
     if roll < 0.12:
         return anything(chance)
     if depth > 2 or roll < 0.7:
@@ -211,6 +240,15 @@ def case(seed):
     extras = ["strict: true", "unique_together: [[a, n]]", "checks: [{name: odd, expr: 'this.n != 1'}]", ""]
     extras.append("quality: [{field: a, min_completeness: 0.8}]")
     contract = sampling_contract(f"{record.definition}, n: {{type: integer}}", chance.choice(extras))
+    if seed % 4 == 3:
+        objects, record = union(chance, 0)
+        shared = "tag: {type: string}, n: {type: integer, unique: shared, on_violation: warn}"
+        models = ", ".join(
+            f"m{at}: {{{when}, strict: true, fields: {{{fields}, {shared}}}}}"
+            for at, (when, fields) in enumerate(objects)
+        )
+        head = "covenant: 1\nid: t\nversion: 1.0.0\npolicy: {sample_violations: 1000}\nselect: {field: tag}"
+        contract = parse_contract(f"{head}\nmodels: {{{models}}}")
     pairs = [[each | {"n": number % 3} for each in record.draw()] for number in range(25)]
     table = pa.Table.from_pylist([pair[1] for pair in pairs], pa.schema([*record.arrow, ("n", pa.int64())]))
     return contract, [pair[0] for pair in pairs], table
@@ -234,20 +272,27 @@ def test_formats_and_the_library_find_the_same_violations(tmp_path, monkeypatch)
         by_record, by_column = Validator(contract).split(records), Validator(contract).split(table)
         assert list(map(gist, by_column.dead_letters)) == list(map(gist, by_record.dead_letters)), seed
         assert by_column.clean["n"].to_pylist() == [record["n"] for record in by_record.clean]
-        for _, field in contract.model().root.walk():
+        for _, field in (each for model in contract.enforced() for each in model.walk()):
             drawn |= {field.type, *(key for key in FIELD_KEYS if getattr(field, key, None))}
             drawn |= {rule.key for rule in field.rules}
         rules_broken |= {rule for _, _, rule in expected}
-        cleared += 25 - len(suspect_rows(plain_batch(table.to_batches()[0]), contract.model().root, False))
+        cleared += (
+            25 - len(suspect_rows(plain_batch(table.to_batches()[0]), contract.enforced()[0].root, False))
+            if not contract.select
+            else 0
+        )
     assert rules_broken >= {rule.key for rule in RULES} | {
         "unique",
         "unique_together",
         "check",
         "type_mismatch",
+        "unknown_model",
     }
     assert cleared > 1000
     # A new type or term fails here until the generator draws on it.
-    assert {*FIELD_TYPES, *FIELD_KEYS} - drawn == DESCRIPTIVE
+    assert {*FIELD_TYPES, *FIELD_KEYS} - drawn == DESCRIPTIVE | {"same_as"}, (
+        "only keys and headers take same_as"
+    )
 
 
 def gist(dead_letter):

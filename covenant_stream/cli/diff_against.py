@@ -11,7 +11,6 @@ from covenant_stream.clock import now_ms
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.config.settings import fill
 from covenant_stream.contract.model import Contract
-from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
@@ -48,12 +47,12 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
 def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str, options: ReadOptions) -> None:
     """Keys and lateness are judged as `check` judges them. Rows are numbered on from the last file."""
     judges = _judges(sides, decoders, in_stream=False)
-    columns = {name for judge in judges for name in judge.model.fields}
+    columns = {name for contract, model in sides for each in contract.enforced(model) for name in each.fields}
     with open_source(path, options, columns) as source:
         for chunk in source.chunks:
             # No column is excused, so a missing one counts against every record and not once for the file.
             before, after = (
-                judge.judge(judge_input(chunk, judge.model, trial.records, 0)) for judge in judges
+                judge.judge(judge_input(chunk, judge.plain.root, trial.records, 0)) for judge in judges
             )
             trial.add(before, after)
 
@@ -69,14 +68,13 @@ def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping
     with Cluster(connection_of(settings)) as cluster:
         ranges = whole_topic(cluster, topic)
         for records in read_topic(cluster, topic, most_recent(ranges, sample) if sample else ranges):
-            origins = Origins(records.offsets, now_ms(), records.partitions, records.timestamps)
-            batch = Batch(records.values, origins, records.headers)
+            batch = records.batch(now_ms())
             trial.add(*(decoders.patiently(partial(judge.judge, batch)) for judge in judges))
 
 
 def _judges(sides: Sides, decoders: Decoders, in_stream: bool) -> list[UniqueJudge]:
     judges = (
-        Judge(contract, model, decoder=decoders.for_model(contract.model(model)), lateness=in_stream)
+        Judge(contract, model, decoder_for=decoders.for_model, lateness=in_stream)
         for contract, model in sides
     )
     return [UniqueJudge(judge, expiring=in_stream) for judge in judges]

@@ -1,5 +1,6 @@
 """The settings that every running gate has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,12 @@ class VerdictOptions(DecodingOptions):
     """What decides a verdict. Replay and audit, which only borrow a route's verdicts, need no more."""
 
     contract: Path = setting(FILE, "The contract file.", short="-c")
-    model: str | None = setting("NAME", "The model to enforce; needed if there are several.", short="-m")
+    model: str | None = setting(
+        "NAME", "The model to enforce; needed if there are several and no select.", short="-m"
+    )
+    also_accept: Sequence[Path] = setting(
+        FILE, "An older version of the contract that still passes records. Repeatable.", ()
+    )
     allow_unenforced: bool = setting(
         SWITCH,
         "Accept a contract in another dialect with terms that cannot be enforced; verdicts are partial.",
@@ -56,6 +62,6 @@ class GateOptions(VerdictOptions):
         if self.trail and self.trail_topic:
             raise CovenantError("give one place for the trail: --trail FILE or --trail-topic TOPIC")
         if self.trail and self.trail.resolve() in {
-            path.resolve() for path in (self.contract, self.shadow) if path
+            path.resolve() for path in (self.contract, self.shadow, *self.also_accept) if path
         }:
             raise CovenantError(f"--trail {self.trail} is a contract file; give the trail its own")

@@ -13,7 +13,6 @@ from covenant_stream.dead_letters.listing import record_lines
 from covenant_stream.dead_letters.masking import Shown
 from covenant_stream.dead_letters.selection import Selection
 from covenant_stream.engine.quality import BREACHED
-from covenant_stream.observe.observer import per_rule
 
 Query = Mapping[str, str]
 
@@ -138,4 +137,7 @@ def _violations(readings: Sequence[Reading], letters: Sequence[Shown]) -> list[d
     counts: Counter[tuple[str, str]] = sum((reading.violations for reading in readings), Counter())
     for shown in () if readings else letters:
         counts.update(zip(shown.labels, (each.rule for each in shown.complaints), strict=True))
-    return per_rule(counts, _TOP_VIOLATIONS)
+    return [
+        {"field": label, "rule": rule, "count": count}
+        for (label, rule), count in counts.most_common(_TOP_VIOLATIONS)
+    ]

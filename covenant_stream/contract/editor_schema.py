@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from covenant_stream.contract.field_parsing import FIELD_KEYS
-from covenant_stream.contract.model import BLOCK, WARN
+from covenant_stream.contract.model import BLOCK, PASS, WARN
 from covenant_stream.contract.model_parsing import CHECK_KEYS, MODEL_KEYS, SLA_KEYS, THRESHOLD_KEYS
 from covenant_stream.contract.parsing import (
     CONSUMER_KEYS,
@@ -12,6 +12,7 @@ from covenant_stream.contract.parsing import (
     FORMAT_VERSION,
     MAX_WINDOW_KEYS,
     POLICY_KEYS,
+    SELECT_KEYS,
     WINDOW_KEYS,
 )
 from covenant_stream.contract.rules import RULES
@@ -29,6 +30,7 @@ _DURATION: JsonSchema = {
     "pattern": "^[0-9P]",
     "examples": ["90s", "15m", "24h", "7d", "PT1H"],
 }
+_TAG: JsonSchema = {"type": ["string", "integer", "boolean"]}
 _FIELD: JsonSchema = {"$ref": "#/definitions/field"}
 
 
@@ -67,7 +69,24 @@ _TERMS: dict[str, tuple[JsonSchema, str]] = {
     "type": ({"enum": list(FIELD_TYPES)}, "The type of the value."),
     "required": (_FLAG, "Whether the key must be present."),
     "nullable": (_FLAG, "Whether the value may be null."),
-    "unique": (_FLAG, "Whether no two records may have the same value."),
+    "unique": (
+        {"enum": [True, False, "shared"]},
+        "Whether no two records of the model may have the same value. Shared: of all models that say so.",
+    ),
+    "select": (_TEXT, "The key whose value says which object of `one_of` this is."),
+    "when": (
+        _TAG | {"type": ["array", *_TAG["type"]], "items": _TAG, "minItems": 1},
+        "The values that select it.",
+    ),
+    "same_as": (_TEXT, "Of a key or a header: the dotted path of the field that it must equal."),
+    "key": (_FIELD, "The rules on the record's Kafka key."),
+    "headers": (_named(_FIELD), "The rules on the record's headers, by name."),
+    "tombstones": ({"enum": [PASS, BLOCK]}, "Whether a record with no value goes on."),
+    "message": (_TEXT, "What a violation of the check says."),
+    "sunset": ({"type": "string"}, "The last day on which this version passes records beside a newer one."),
+    "header": (_TEXT, "The header whose value selects the model."),
+    "schema_name": ({"const": True}, "The name of the Avro record or Protobuf message selects the model."),
+    "on_unknown_model": ({"enum": [BLOCK, WARN, PASS]}, "What happens to a record that selects no model."),
     "items": (_FIELD, "Each item of an array."),
     "values": (_FIELD, "Each value of a map."),
     "one_of": (
@@ -123,6 +142,12 @@ def editor_schema() -> JsonSchema:
         CONTRACT_KEYS,
         ["covenant", "id", "version", "models"],
         models=(_named(model, 1), "The kinds of record, by name."),
+        select=(
+            _section(
+                SELECT_KEYS, field=(_TEXT, "The dotted path of the field whose value selects the model.")
+            ),
+            "How each record's model is chosen.",
+        ),
         consumers=(_list_of(consumer), "Who reads the data."),
         policy=(policy, "What happens on a violation."),
     )

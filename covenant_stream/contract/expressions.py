@@ -11,7 +11,7 @@ from cel_expr_python.ext import ext_math, ext_strings
 from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
-from covenant_stream.contract.model import Field, type_of
+from covenant_stream.contract.model import HEADERS, KEY, Field, type_of
 from covenant_stream.contract.values import instant
 from covenant_stream.contract.wording import quoted, suggestion
 
@@ -27,9 +27,17 @@ _STATIC_TYPES = {"timestamp": cel.Type.TIMESTAMP, "boolean": cel.Type.BOOL} | di
 )
 
 
+_VARIABLES = {
+    "this": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
+    "key": cel.Type.DYN,
+    "headers": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
+    "now": cel.Type.TIMESTAMP,
+}
+
+
 @lru_cache(maxsize=64)
-def _environment(typed: tuple[tuple[str, str], ...] = ()) -> Any:
-    variables = {"this": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)}
+def _environment(typed: tuple[tuple[str, str], ...] = (), without: str = "") -> Any:
+    variables = {name: cel_type for name, cel_type in _VARIABLES.items() if name != without}
     variables |= {name: _STATIC_TYPES[type_name] for name, type_name in typed}
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings(), ext_math.ExtMath()])
 
@@ -74,8 +82,18 @@ def lint_expression(expr: str, root: Field) -> Iterator[tuple[bool, str]]:
         yield True, f"the expression gives {checked.return_type().name().lower()}, not true or false"
 
 
+def _uses(expr: str, variable: str) -> bool:
+    """Asks the compiler, since a macro's own variable may have the same name, as in `all(key, ...)`."""
+    try:
+        return variable in expr and not _environment(without=variable).compile(expr)
+    except RuntimeError:
+        return True
+
+
 class Expression:
-    def __init__(self, expr: str, root: Field) -> None:
+    def __init__(self, expr: str, root: Field, outer_root: Field | None = None) -> None:
+        self.uses = {name for name in ("key", "headers", "now") if _uses(expr, name)}
+        self._convert_outer = _converter(outer_root or Field("any"))
         self._expr = expr
         self._program = _environment().compile(expr)
         chains = _references(expr)
@@ -89,12 +107,18 @@ class Expression:
         # It takes the record as a whole, as in `this["body"]`, so its words are the only guide.
         return any(re.search(rf"""[.'"]{re.escape(name)}(?!\w)""", self._expr) for name in names)
 
-    def evaluate(self, record: dict[str, Any]) -> bool | str:
-        """Whether the record passes, or why that could not be worked out."""
+    def evaluate(self, record: dict[str, Any], outer: Any = None, arrival_ms: int = 0) -> bool | str:
+        """Whether the record passes, or why that could not be worked out. `outer` has its key and headers."""
         names = record if self.reads is None else self.reads & record.keys()
         this = {name: self._converters.get(name, _untyped)(record[name]) for name in sorted(names)}
+        data: dict[str, Any] = {"this": this}
+        if "now" in self.uses:
+            data["now"] = Timestamp(seconds=arrival_ms // 1000, nanos=arrival_ms % 1000 * 1_000_000)
+        if outer is not None and self.uses:
+            converted = self._convert_outer(outer)
+            data |= {"key": converted.get(KEY), "headers": converted[HEADERS]}
         try:
-            result = self._program.eval(data={"this": this})
+            result = self._program.eval(data=data)
         except RuntimeError as error:
             return _reason(error)
         kind = result.type()
@@ -129,8 +153,8 @@ def _converter(field: Field) -> Callable[[Any], Any]:
     """Gives a value the CEL type that its field declares, whichever way it was written."""
     convert: Callable[[Any], Any] = _untyped
     if field.one_of:
-        by_class = {cls: _converter(variant) for variant in field.one_of for cls in type_of(variant).classes}
-        return lambda value: by_class.get(type(value), _untyped)(value)
+        by_variant = {id(variant): _converter(variant) for variant in field.one_of}
+        return lambda value: by_variant.get(id(field.variant_for(value)), _untyped)(value)
     if field.type == "timestamp":
         convert = _timestamp
     elif field.type in ("float", "decimal"):

@@ -1,6 +1,8 @@
 """Reads and lints field definitions."""
 
+from dataclasses import replace
 from itertools import permutations
+from typing import Any
 
 from covenant_stream.contract.model import BLOCK, WARN, Field, type_of
 from covenant_stream.contract.rules import RULES
@@ -8,6 +10,7 @@ from covenant_stream.contract.rules.allowed import Allowed
 from covenant_stream.contract.rules.base import Rule, TermError
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER, FieldType
+from covenant_stream.contract.wording import quoted
 
 _NOTES = ("description", "semantics", "steward", "unit")
 _STRUCTURE = {
@@ -16,14 +19,18 @@ _STRUCTURE = {
     "items": "array",
     "values": "map",
     "one_of": "any",
+    "select": "any",
+    "when": "object",
     "whole_floats": "integer",
 }
+_TAG_TYPES = {str: "string", int: "integer", bool: "boolean"}
 _OF_THE_WHOLE_FIELD = ("required", "nullable", "unique")
 FIELD_KEYS = (
     "type",
     *_OF_THE_WHOLE_FIELD,
     *(rule.key for rule in RULES),
     *_STRUCTURE,
+    "same_as",
     "on_violation",
     "sensitive",
     "closed",
@@ -35,10 +42,11 @@ FIELD_KEYS = (
 def parse_fields(parent: Section, strict: bool, repeated: bool = False) -> dict[str, Field]:
     """`repeated` says that these fields are inside an array or a map."""
     listed = parent.section("fields", None)
-    return {name: _parse_field(listed.section(name, FIELD_KEYS), strict, repeated) for name in listed.raw}
+    return {name: parse_field(listed.section(name, FIELD_KEYS), strict, repeated) for name in listed.raw}
 
 
-def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field:
+def parse_field(section: Section, parent_strict: bool, repeated: bool, tag: str | None = None) -> Field:
+    """`tag` is given for an entry of a tagged union."""
     section.require("type")
     section.refuse_blanks(key for key in FIELD_KEYS if key not in ("type", *_NOTES))
     type_name = section.choice("type", FIELD_TYPES)
@@ -49,14 +57,18 @@ def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field
             section.error(key, f"`{key}` is for type {fitting}, not {type_name}")
     whole_floats = section.flag("whole_floats") and type_name == "integer"
     strict = section.flag("strict", parent_strict)
-    deprecated = section.raw.get("deprecated")
+    deprecated, shared = section.raw.get("deprecated"), section.raw.get("unique") == "shared"
     description, semantics, steward, unit = map(section.text, _NOTES)
     field = Field(
         type_name,
         required=section.flag("required"),
         nullable=section.flag("nullable"),
-        unique=section.flag("unique"),
-        rules=_parse_rules(section, WHOLE_NUMBER if whole_floats else FIELD_TYPES[type_name]),
+        unique=shared or section.flag("unique"),
+        shared=shared,
+        select=section.text("select"),
+        when=parse_when(section),
+        same_as=section.text("same_as"),
+        rules=parse_rules(section, WHOLE_NUMBER if whole_floats else FIELD_TYPES[type_name]),
         fields=parse_fields(section, strict, repeated),
         strict=strict and type_name == "object",
         items=_parse_element(section, "items", strict),
@@ -72,8 +84,41 @@ def _parse_field(section: Section, parent_strict: bool, repeated: bool) -> Field
         steward=steward,
         unit=unit,
     )
+    if tag is not None and type_name == "object":
+        field = _with_tag(section, field, tag)
+    elif "when" in section:
+        section.error("when", "`when` is for an entry of a `one_of` that has `select`")
     _lint(section, field, repeated)
     return field
+
+
+def parse_when(section: Section) -> tuple[Any, ...]:
+    """The values that select a model, or an object of a tagged union. A single one needs no list."""
+    raw = section.raw.get("when")
+    values = () if raw is None else tuple(raw) if isinstance(raw, list | tuple) else (raw,)
+    if raw is not None and not (values and all(type(value) in _TAG_TYPES for value in values)):
+        section.malformed("when", f"expected a list of strings, integers or booleans, found {quoted(raw)}")
+        return ()
+    return values
+
+
+def _with_tag(section: Section, variant: Field, tag: str) -> Field:
+    """The tag becomes a required field that allows only `when`, so the object can be judged on its own."""
+    section.require("when")
+    if not variant.when:
+        return variant
+    type_name = _TAG_TYPES[type(variant.when[0])]
+    declared = variant.fields.get(tag, Field(type_name))
+    if declared.type != type_name or declared.whole_floats or len(set(map(type, variant.when))) > 1:
+        section.error("when", f"the tag {quoted(tag)} and all its values must be of one type")
+        return replace(variant, when=())
+    allowed = Allowed(variant.when, FIELD_TYPES[type_name], {})
+    if not all(allowed.implies(rule) for rule in declared.rules if rule.key == Allowed.key):
+        section.error("when", f"the tag {quoted(tag)} does not allow all of these values")
+    rules = (*(rule for rule in declared.rules if rule.key != Allowed.key), allowed)
+    return replace(
+        variant, fields={**variant.fields, tag: replace(declared, required=True, nullable=False, rules=rules)}
+    )
 
 
 def _lint(section: Section, field: Field, repeated: bool) -> None:
@@ -89,7 +134,7 @@ def _lint(section: Section, field: Field, repeated: bool) -> None:
         )
 
 
-def _parse_rules(section: Section, kind: FieldType) -> tuple[Rule, ...]:
+def parse_rules(section: Section, kind: FieldType) -> tuple[Rule, ...]:
     rules = []
     for rule in RULES:
         term = section.raw.get(rule.key)
@@ -112,7 +157,7 @@ def _parse_rules(section: Section, kind: FieldType) -> tuple[Rule, ...]:
 def _parse_element(parent: Section, key: str, strict: bool) -> Field | None:
     if key not in parent:
         return None
-    return _parse_field(parent.section(key, FIELD_KEYS), strict, repeated=True)
+    return parse_field(parent.section(key, FIELD_KEYS), strict, repeated=True)
 
 
 def _parse_variants(parent: Section, strict: bool, repeated: bool) -> tuple[Field, ...]:
@@ -120,11 +165,17 @@ def _parse_variants(parent: Section, strict: bool, repeated: bool) -> tuple[Fiel
     taken: set[type] = set()
     if parent.raw.get("one_of") == []:
         parent.error("one_of", "is empty, so no value could pass")
+    tag = parent.text("select")
+    tags: list[Any] = []
     for section in parent.sections("one_of", FIELD_KEYS):
-        variant = _parse_field(section, strict, repeated)
+        variant = parse_field(section, strict, repeated, tag)
         classes = set(type_of(variant).classes)
-        if section.raw.get("type") == "any" or classes & taken:
-            section.error("type", "each entry of `one_of` must take a different kind of JSON value")
+        if section.raw.get("type") == "any" or (classes & taken and not (tags and "when" in section)):
+            hint = "; tell objects apart with `select` and `when`" if dict in classes else ""
+            section.error("type", f"each entry of `one_of` must take a different kind of JSON value{hint}")
+        if any(value in tags or (tags and type(value) is not type(tags[0])) for value in variant.when):
+            section.error("when", "each entry needs values of its own, of the same type as the others'")
+        tags += variant.when
         for key in _OF_THE_WHOLE_FIELD:
             if key in section:
                 section.error(key, f"`{key}` belongs on the field itself, not in `one_of`")
@@ -132,4 +183,6 @@ def _parse_variants(parent: Section, strict: bool, repeated: bool) -> tuple[Fiel
             section.error(None, "`unique` cannot be used inside `one_of`")
         taken |= classes
         variants.append(variant)
+    if tag is not None and not any(variant.type == "object" for variant in variants):
+        parent.error("select", "`select` needs a `one_of` of objects, each with its `when`")
     return tuple(variants)

@@ -6,15 +6,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.hashing import sha256
 from covenant_stream.contract.rules.base import Rule
 from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER, FieldType, key_among
+from covenant_stream.contract.values import epoch_ms
 from covenant_stream.errors import CovenantError
 
 BLOCK = "block"
 WARN = "warn"
+PASS = "pass"
+KEY, HEADERS = "<key>", "<headers>"
+"""The fields under which a record's key and headers are judged."""
+EVERY_MODEL = "*"
+"""In place of a model's name, where `select` chooses one for each record."""
+UNKNOWN_MODEL = "<unknown>"
+"""The model under which records are counted that select none."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,14 @@ class Field:
     values: Field | None = None
     one_of: tuple[Field, ...] = ()
     """Of an `any` field: the kinds of JSON value that it takes, each with its own rules."""
+    select: str | None = None
+    """Of a tagged union: the key whose value says which object in `one_of` this is."""
+    when: tuple[Any, ...] = ()
+    """Of an object in a tagged union: the values of the tag that select it."""
+    shared: bool = False
+    """Whether `unique` holds across all the models that mark this path so."""
+    same_as: str | None = None
+    """Of a key or a header: the path of the record's field that it must equal."""
     whole_floats: bool = False
     """An integer that may also be written `1.0` or `1e2`."""
     on_violation: str | None = None
@@ -54,6 +71,21 @@ class Field:
             yield from self.values.walk(join_path(label, "*"))
         for variant in self.one_of:
             yield from variant.walk(label)
+
+    def descendants(self, above: Steps = ()) -> Iterator[Steps]:
+        """The way to each field that objects alone lead to, so that a record has at most one value of it."""
+        for name, child in self.fields.items():
+            yield (steps := (*above, (name, child)))
+            yield from child.descendants(steps)
+
+    def variant_for(self, value: Any) -> Field | None:
+        """The entry of `one_of` that judges a value, if any does."""
+        if self.select is not None and type(value) is dict:
+            tag = value.get(self.select)
+            return next(
+                (each for each in self.one_of if tag in each.when and type(tag) is type(each.when[0])), None
+            )
+        return next((each for each in self.one_of if type(value) in type_of(each).classes), None)
 
     def holds_sensitive(self) -> bool:
         return any(below.sensitive for _, below in self.walk())
@@ -79,6 +111,14 @@ def join_path(parent: str, name: str) -> str:
 class Check(NamedTuple):
     name: str
     expr: str
+    message: str | None = None
+    on_violation: str | None = None
+
+
+class Select(NamedTuple):
+    by: str
+    """field, header or schema_name."""
+    name: str = ""
 
 
 class Threshold(NamedTuple):
@@ -108,15 +148,44 @@ class Model:
     checks: tuple[Check, ...] = ()
     quality: tuple[Threshold, ...] = ()
     sla: Sla = field(default_factory=Sla)
+    when: tuple[Any, ...] = ()
+    key: Field | None = None
+    header_fields: tuple[tuple[str, Field], ...] = ()
+    tombstones: str = PASS
+    rules: tuple[Rule, ...] = ()
+    """Value rules on the record as a whole."""
+
+    @property
+    def selected_by(self) -> tuple[Any, ...]:
+        return self.when or (self.name,)
+
+    @property
+    def headers(self) -> dict[str, Field]:
+        return dict(self.header_fields)
+
+    @property
+    def outer_root(self) -> Field:
+        """The key and the headers, as the fields `<key>` and `<headers>` of an object."""
+        outer = {KEY: self.key, HEADERS: Field("object", fields=self.headers) if self.headers else None}
+        return Field("object", fields={name: each for name, each in outer.items() if each})
+
+    def walk(self) -> Iterator[tuple[str, Field]]:
+        """As `Field.walk`, over the record, its key and its headers."""
+        yield from self.root.walk()
+        yield from islice(self.outer_root.walk(), 1, None)
+
+    @property
+    def sensitive(self) -> list[str]:
+        return [label for label, each in self.walk() if each.sensitive]
 
     @property
     def root(self) -> Field:
         """The record itself, as an object field."""
-        return Field("object", fields=self.fields, strict=self.strict)
+        return Field("object", fields=self.fields, strict=self.strict, rules=self.rules)
 
     @property
     def has_unique_keys(self) -> bool:
-        return bool(self.unique_together) or any(below.unique for _, below in self.root.walk())
+        return bool(self.unique_together) or any(below.unique for _, below in self.walk())
 
 
 class UniqueWindow(NamedTuple):
@@ -130,6 +199,12 @@ class Policy(NamedTuple):
     sample_violations: int = 10
     unique_window: UniqueWindow = UniqueWindow()
     quality_window_ms: int = 5 * 60 * 1000
+    on_unknown_model: str | None = None
+    """None follows `on_violation`."""
+
+    @property
+    def for_unknown_model(self) -> str:
+        return self.on_unknown_model or self.on_violation
 
 
 class InlineConsumer(NamedTuple):
@@ -165,6 +240,9 @@ class Contract:
     policy: Policy = field(default_factory=Policy)
     consumers: tuple[InlineConsumer, ...] = ()
     unenforced: tuple[Unenforced, ...] = ()
+    select: Select | None = None
+    sunset: str | None = None
+    """A date or a timestamp. It matters only where this version is accepted beside a newer one."""
     source: str = field(default="", compare=False)
     """Where it was read from."""
     text: str = field(default="", compare=False, repr=False)
@@ -176,10 +254,31 @@ class Contract:
         """SHA-256 of the contract's text."""
         return str(sha256(self.text.encode()).hexdigest())
 
+    @cached_property
+    def sunset_ms(self) -> int | None:
+        """The first moment at which this version passes nothing. A date lasts to its end, in UTC."""
+        if self.sunset is None:
+            return None
+        is_date = FIELD_TYPES["date"].takes(self.sunset)
+        return epoch_ms(f"{self.sunset}T23:59:59.999Z" if is_date else self.sunset) + 1
+
     def can_block(self, model: str) -> bool:
-        """False if all of a model is under `warn`, when no run fails for its violations."""
-        actions = {below.on_violation for _, below in self.model(model).root.walk()}
-        return BLOCK in {self.policy.on_violation, *actions}
+        """False if all that is enforced is under `warn`, when no run fails for its violations."""
+        actions = {self.policy.on_violation, self.policy.for_unknown_model if model == EVERY_MODEL else None}
+        for each in self.enforced(model):
+            actions |= {each.tombstones, *(check.on_violation for check in each.checks)}
+            actions |= {below.on_violation for _, below in each.walk()}
+        return BLOCK in actions
+
+    def model_name(self, name: str | None = None) -> str:
+        """What a run with this `--model` enforces: one model's name, or `EVERY_MODEL`."""
+        return EVERY_MODEL if self.select and name in (None, EVERY_MODEL) else self.model(name).name
+
+    def enforced(self, name: str | None = None) -> list[Model]:
+        """The models that a run with this `--model` enforces."""
+        return (
+            list(self.models.values()) if self.select and name in (None, EVERY_MODEL) else [self.model(name)]
+        )
 
     def model(self, name: str | None = None) -> Model:
         """The named model; the name may be left out if there is only one."""

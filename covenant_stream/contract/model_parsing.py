@@ -1,17 +1,39 @@
 """Reads and lints a model, with its terms that span fields or records."""
 
+from dataclasses import replace
 from decimal import Decimal
 
-from covenant_stream.contract.field_parsing import parse_fields
-from covenant_stream.contract.model import Check, Field, Model, Sla, Threshold, type_of
+from covenant_stream.contract.field_parsing import (
+    FIELD_KEYS,
+    parse_field,
+    parse_fields,
+    parse_rules,
+    parse_when,
+)
+from covenant_stream.contract.model import BLOCK, PASS, WARN, Check, Field, Model, Sla, Threshold, type_of
+from covenant_stream.contract.rules import RULES
 from covenant_stream.contract.rules.base import TermError, typed_term
 from covenant_stream.contract.sections import Section
-from covenant_stream.contract.types import SCALAR
+from covenant_stream.contract.types import FIELD_TYPES, SCALAR
 from covenant_stream.contract.wording import quoted, suggestion
 
-MODEL_KEYS = ("fields", "strict", "description", "event_time", "unique_together", "checks", "quality", "sla")
+MODEL_KEYS = (
+    "fields",
+    "strict",
+    "description",
+    "event_time",
+    "unique_together",
+    "checks",
+    "quality",
+    "sla",
+    "when",
+    "key",
+    "headers",
+    "tombstones",
+    *(rule.key for rule in RULES if "object" in rule.types),
+)
 SLA_KEYS = ("freshness", "late_data_window", "max_silence")
-CHECK_KEYS = ("name", "expr", "description")
+CHECK_KEYS = ("name", "expr", "description", "message", "on_violation")
 MEASURES = {
     "min_completeness": ("field",),
     "min_share": ("field", "value"),
@@ -36,7 +58,8 @@ def parse_model(name: str, section: Section) -> Model:
         field = _find(section, "event_time", event_time, root)
         if field and field.type != "timestamp":
             section.error("event_time", f"{quoted(event_time)} has type {field.type}, not timestamp")
-    return Model(
+    headers = section.section("headers", None)
+    model = Model(
         name,
         root.fields,
         strict,
@@ -50,7 +73,37 @@ def parse_model(name: str, section: Section) -> Model:
             for threshold in _thresholds(entry, root)
         ),
         sla=_parse_sla(section.section("sla", SLA_KEYS), event_time),
+        rules=parse_rules(section, FIELD_TYPES["object"]),
+        when=parse_when(section),
+        key=_parse_outer(section, "key", root) if "key" in section else None,
+        header_fields=tuple((header, _parse_outer(headers, header, root)) for header in headers.raw),
+        tombstones=section.choice("tombstones", (PASS, BLOCK)) or PASS,
     )
+    comparable = [steps[-1][1] for steps in model.outer_root.descendants()]
+    for label, field in model.walk():
+        if field.same_as is not None and not any(field is each for each in comparable):
+            section.error(
+                None, f"{quoted(label)} has `same_as`, which is for a key, a field of one, or a header"
+            )
+    return model
+
+
+def _parse_outer(parent: Section, name: str, root: Field) -> Field:
+    """A key or a header. One that is the same as a sensitive field is sensitive too."""
+    section = parent.section(name, FIELD_KEYS)
+
+    def linked(field: Field) -> Field:
+        steps = (
+            root.locate(field.same_as)
+            if field.same_as is not None and _find(section, "same_as", field.same_as, root)
+            else None
+        )
+        sensitive = field.sensitive or any(step.sensitive for _, step in steps or ())
+        return replace(
+            field, sensitive=sensitive, fields={key: linked(each) for key, each in field.fields.items()}
+        )
+
+    return linked(parse_field(section, parent_strict=False, repeated=False))
 
 
 def _find(section: Section, key: str, path: str, root: Field) -> Field | None:
@@ -92,7 +145,9 @@ def _parse_checks(model: Section, root: Field) -> tuple[Check, ...]:
             section.error("name", "each check needs a name of its own")
         for is_error, message in lint_expression(expr, root):
             (section.error if is_error else section.warning)("expr", message)
-        checks[name] = Check(name, expr)
+        checks[name] = Check(
+            name, expr, section.text("message"), section.choice("on_violation", (BLOCK, WARN))
+        )
     return tuple(checks.values())
 
 

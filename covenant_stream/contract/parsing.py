@@ -6,10 +6,23 @@ from typing import Any
 import semver
 
 from covenant_stream.contract.findings import Finding
-from covenant_stream.contract.model import BLOCK, WARN, Contract, InlineConsumer, Model, Policy, UniqueWindow
+from covenant_stream.contract.model import (
+    BLOCK,
+    EVERY_MODEL,
+    PASS,
+    UNKNOWN_MODEL,
+    WARN,
+    Contract,
+    InlineConsumer,
+    Model,
+    Policy,
+    Select,
+    UniqueWindow,
+)
 from covenant_stream.contract.model_parsing import MODEL_KEYS, parse_model
 from covenant_stream.contract.sections import Section
-from covenant_stream.contract.wording import quoted, suggestion
+from covenant_stream.contract.types import FIELD_TYPES
+from covenant_stream.contract.wording import as_json, quoted, suggestion
 
 FORMAT_VERSION = 1
 CONTRACT_KEYS = (
@@ -20,11 +33,21 @@ CONTRACT_KEYS = (
     "owner",
     "escalation",
     "description",
+    "sunset",
+    "select",
     "models",
     "consumers",
     "policy",
 )
-POLICY_KEYS = ("on_violation", "max_violations", "sample_violations", "unique_window", "quality_window")
+POLICY_KEYS = (
+    "on_violation",
+    "max_violations",
+    "sample_violations",
+    "unique_window",
+    "quality_window",
+    "on_unknown_model",
+)
+SELECT_KEYS = ("field", "header", "schema_name")
 WINDOW_KEYS = ("duration", "max_keys")
 CONSUMER_KEYS = ("id", "owner", "description", "tier", "model", "fields", "branching_on", "verified")
 MAX_WINDOW_KEYS = 1_000_000_000
@@ -56,6 +79,8 @@ def contract_from_document(document: Any, findings: list[Finding]) -> Contract:
         description=top.text("description"),
         policy=_parse_policy(top.section("policy", POLICY_KEYS)),
         consumers=tuple(_parse_consumer(entry, models) for entry in top.sections("consumers", CONSUMER_KEYS)),
+        select=_parse_select(top, listed, models),
+        sunset=_parse_sunset(top),
         lines=top.lines,
     )
 
@@ -66,6 +91,44 @@ def parse_version(section: Section, key: str) -> str | None:
         section.error(key, f"{quoted(version)} is not a semantic version such as 1.2.0")
         return None
     return version
+
+
+def _parse_sunset(top: Section) -> str | None:
+    sunset = top.text("sunset")
+    if sunset is None or FIELD_TYPES["date"].takes(sunset) or FIELD_TYPES["timestamp"].takes(sunset):
+        return sunset
+    top.error("sunset", f"{quoted(sunset)} is not a date such as 2027-06-30, or a timestamp with its zone")
+    return None
+
+
+def _parse_select(top: Section, listed: Section, models: Mapping[str, Model]) -> Select | None:
+    top.refuse_blanks(["select", "sunset"])
+    if "select" not in top:
+        for name in (name for name, model in models.items() if model.when):
+            listed.error(name, "`when` needs `select` at the top of the contract")
+        return None
+    section = top.section("select", SELECT_KEYS)
+    ways = [Select(by, named) for by in ("field", "header") if (named := section.text(by))]
+    ways += [Select("schema_name")] * section.flag("schema_name")
+    if len(ways) != 1:
+        top.error("select", "give one of {field: PATH}, {header: NAME} and {schema_name: true}")
+        return None
+    (select,) = ways
+    taken: dict[str, str] = {}
+    for name, model in models.items():
+        if name in (EVERY_MODEL, UNKNOWN_MODEL):
+            listed.error(name, "reports and metrics use this name; give the model another")
+        for value in model.selected_by:
+            # A header is text, in which 1 and "1" are the same.
+            text = as_json(value).strip('"') if select.by == "header" else as_json(value)
+            if taken.setdefault(text, name) != name:
+                listed.error(name, f"{quoted(value)} already selects the model {quoted(taken[text])}")
+        if select.by == "field" and model.strict and not model.root.locate(select.name):
+            listed.error(
+                name,
+                f"the model is strict, so it must declare the field {quoted(select.name)} that selects it",
+            )
+    return select
 
 
 def _parse_policy(section: Section) -> Policy:
@@ -81,6 +144,7 @@ def _parse_policy(section: Section) -> Policy:
             window.whole("max_keys", 1, MAX_WINDOW_KEYS) or default.unique_window.max_keys,
         ),
         quality_window_ms=section.duration("quality_window") or default.quality_window_ms,
+        on_unknown_model=section.choice("on_unknown_model", (BLOCK, WARN, PASS)),
     )
 
 

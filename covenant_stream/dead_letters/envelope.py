@@ -8,9 +8,9 @@ from orjson import dumps, loads
 
 from covenant_stream.clock import utc_stamp
 from covenant_stream.contract.hashing import sha256
-from covenant_stream.contract.model import Contract
+from covenant_stream.contract.model import UNKNOWN_MODEL, Contract
 from covenant_stream.engine.batch import Oversized
-from covenant_stream.engine.verdict import Verdict
+from covenant_stream.engine.verdict import Scope, Verdict
 
 ENVELOPE_VERSION = 1
 _LINE_BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
@@ -24,13 +24,23 @@ class SourcePosition(NamedTuple):
 
 
 class EnvelopeWriter:
-    def __init__(self, contract: Contract, model: str, omit_payload: bool = False) -> None:
-        self._contract = contract
-        self._model = model
+    """Wraps verdicts in envelopes, each naming the model and the version that gave it."""
+
+    def __init__(
+        self, contract: Contract, omit_payload: bool = False, older: Sequence[Contract] = ()
+    ) -> None:
         self._omit_payload = omit_payload
-        self._sensitive = [label for label, field in contract.model(model).root.walk() if field.sensitive]
+        self._sensitive: dict[str, dict[str, None]] = {UNKNOWN_MODEL: {}}
+        """By model. A record of an unknown one could hold any model's secrets, and one of any version's."""
+        for version in (contract, *older):
+            for model in version.models.values():
+                for name in (model.name, UNKNOWN_MODEL):
+                    self._sensitive.setdefault(name, {}).update(dict.fromkeys(model.sensitive))
+        for model in contract.models.values():
+            if any(model.name not in version.models for version in older):
+                self._sensitive[model.name] = self._sensitive[UNKNOWN_MODEL]
         self._second: int | None = None
-        self._openings = (b"", b"")
+        self._openings: dict[int, tuple[bytes, bytes]] = {}
 
     def render(
         self,
@@ -48,17 +58,20 @@ class EnvelopeWriter:
         One that is `logged`, on stderr, leaves out a payload that may hold a sensitive value.
         """
         if now_ms // 1000 != self._second:
-            self._open_for(now_ms // 1000)
-        opening = self._openings[verdict.blocked]
+            self._second, self._openings = now_ms // 1000, {}
+        scope = verdict.scope
+        if id(scope) not in self._openings:
+            self._openings[id(scope)] = self._open(scope, now_ms // 1000)
+        opening, model = self._openings[id(scope)][verdict.blocked], scope.model.name
         if source:
             opening += b',"source":' + dumps(source._asdict())
         if dropped:
             opening += b',"dropped":' + dumps(dropped)
         violations = []
         for violation in verdict.violations:
-            violations.append(violation.as_json(self._model, row))
+            violations.append(violation.as_json(model, row))
         payload, json = verdict.payload, verdict.json
-        if self._omit_payload or (logged and self._sensitive):
+        if self._omit_payload or (logged and self._sensitive[model]):
             payload, record, raw = None, b"", b',"payload_omitted":true'
         elif isinstance(payload, bytes):
             record, raw = json or dumps(payload.decode(errors="replace")), _raw(payload)
@@ -78,25 +91,25 @@ class EnvelopeWriter:
             else _shrink(loads(start + raw + b"}"), payload, limit)
         )
 
-    def _open_for(self, second: int) -> None:
-        """Write the keys that all envelopes of one second share, for a warned and for a blocked record."""
-        contract = self._contract
+    def _open(self, scope: Scope, second: int) -> tuple[bytes, bytes]:
+        """The keys that all envelopes of one second share, for a warned and for a blocked record."""
+        contract, model = scope.contract, scope.model.name
         shared: dict[str, Any] = {
             "envelope": ENVELOPE_VERSION,
             "contract_id": contract.id,
             "contract_version": contract.version,
             "contract_hash": contract.hash,
-            "model": self._model,
+            "model": model,
         }
         if contract.owner:
             shared["owner"] = contract.owner
-        if self._sensitive:
-            shared["sensitive"] = self._sensitive
+        if self._sensitive[model]:
+            shared["sensitive"] = list(self._sensitive[model])
         if contract.unenforced:
             shared["unenforced"] = [term.path for term in contract.unenforced]
         shared["ts"] = utc_stamp(second)
         warned, blocked = (dumps({**shared, "action": action})[:-1] for action in ("warned", "blocked"))
-        self._second, self._openings = second, (warned, blocked)
+        return warned, blocked
 
 
 def _raw(payload: bytes) -> bytes:

@@ -9,6 +9,7 @@ import orjson
 from covenant_stream.clock import now_ms
 from covenant_stream.config.gate import GateOptions
 from covenant_stream.contract.loading import load_contract
+from covenant_stream.contract.model import UNKNOWN_MODEL
 from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
 from covenant_stream.dead_letters.masking import Masker
 from covenant_stream.dead_letters.selection import Selection
@@ -57,13 +58,17 @@ class ReplayFilter:
     def __init__(self, options: GateOptions, selection: Selection, include: Collection[str]) -> None:
         """`include` has the reasons for holding a record back that the user has waived."""
         self.contract = load_contract(options.contract, allow_unenforced=options.allow_unenforced)
+        older = [
+            load_contract(path, allow_unenforced=options.allow_unenforced) for path in options.also_accept
+        ]
         self.include = include
+        self.unjudged: set[str] = set()
         self.skipped = Skipped()
         self.selected = self.sent = 0
-        self._selection, self._masker, self._repeats = selection, Masker([self.contract]), Repeats()
-        self._model = model = self.contract.model(options.model)
+        self._selection, self._masker, self._repeats = selection, Masker([self.contract, *older]), Repeats()
+        self._models = {UNKNOWN_MODEL, *(model.name for model in self.contract.enforced(options.model))}
         self._decoders = Decoders(options)
-        judge = Judge(self.contract, model.name, decoder=self._decoders.for_model(model))
+        judge = Judge(self.contract, options.model, also_accept=older, decoder_for=self._decoders.for_model)
         # A blocked record claims no key, so two dead letters can share one without either saying so.
         self._judge = UniqueJudge(judge, unique=not options.no_unique and DUPLICATE not in include)
         self._judged = 0
@@ -86,14 +91,21 @@ class ReplayFilter:
                     admitted.append(letter)
         return admitted
 
-    def passing(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def passing(self, candidates: Sequence[Candidate], from_topic: bool = True) -> list[Candidate]:
+        """Only a topic's dead letters have their records' keys and headers."""
         if not candidates:
             return []
         rows = range(self._judged, self._judged + len(candidates))
         self._judged = rows.stop
         origins = Origins(rows, now_ms(), None, [each.timestamp for each in candidates])
-        batch = Batch([each.value for each in candidates], origins, [each.headers for each in candidates])
+        batch = Batch([each.value for each in candidates], origins)
+        if from_topic:
+            batch.headers, batch.keys = (
+                [each.headers for each in candidates],
+                [each.key for each in candidates],
+            )
         outcome = self._decoders.patiently(lambda: self._judge.judge(batch))
+        self.unjudged |= outcome.unjudged
         verdicts = {verdict.index: verdict for verdict in outcome.verdicts}
         passing = []
         for index, candidate in enumerate(candidates):
@@ -113,10 +125,11 @@ class ReplayFilter:
             "dead_letters": self.selected,
             "sent": self.sent,
             "skipped": self.skipped.as_json(),
+            **({"notes": sorted(self.unjudged)} if self.unjudged else {}),
         }
 
     def _objection(self, letter: Letter) -> tuple[str, str] | None:
-        another_model = letter.model != self._model.name and letter.model in self.contract.models
+        another_model = letter.model not in self._models and letter.model in self.contract.models
         if letter.contract_id != self.contract.id or another_model:
             return "other_route", f"judged by contract {letter.contract_id}, model {letter.model}"
         if self._repeats.is_repeat(letter):
@@ -145,7 +158,7 @@ def replay_lines(replay_filter: ReplayFilter, batch: Iterable[Letter | Stray]) -
             candidates.append(Candidate(letter, _one_line(payload_of(letter))))
         except ValueError as problem:
             replay_filter.skip(letter, INCOMPLETE, str(problem))
-    lines = [candidate.value or b"" for candidate in replay_filter.passing(candidates)]
+    lines = [candidate.value or b"" for candidate in replay_filter.passing(candidates, from_topic=False)]
     replay_filter.sent += len(lines)
     return b"\n".join([*lines, b""])
 

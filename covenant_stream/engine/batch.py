@@ -4,7 +4,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from covenant_stream.contract.model import Model
+
 Headers = Sequence[tuple[str, bytes | None]]
+
+
+def picked(column: Sequence[Any] | None, indexes: Sequence[int]) -> Any:
+    return None if column is None else list(map(column.__getitem__, indexes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +24,12 @@ class Origins:
     """None outside Kafka."""
     timestamps: Sequence[int] | None = None
     """Milliseconds. None, a negative one or one past `now_ms` means `now_ms`."""
+
+    def subset(self, indexes: Sequence[int]) -> "Origins":
+        offsets, partitions, timestamps = (
+            picked(each, indexes) for each in (self.offsets, self.partitions, self.timestamps)
+        )
+        return Origins(offsets, self.now_ms, partitions, timestamps)
 
     def arrivals(self) -> Sequence[int] | None:
         """When each record arrived, or None if all of them did at `now_ms`."""
@@ -44,6 +56,8 @@ class Batch:
     payloads: Sequence[bytes | None]
     origins: Origins
     headers: Sequence[Headers | None] | None = None
+    keys: Sequence[bytes | None] | None = None
+    """Each of these two is None for an input that has none, such as a pipe."""
 
 
 @dataclass(slots=True)
@@ -62,7 +76,14 @@ class Decoded:
     """Top-level fields that the source left out of a record: their absence is no violation."""
     render: Callable[[int], bytes | None] = lambda _: None
     """Gives the JSON to show in a record's envelope."""
+    schema_names: Sequence[str | None] | None = None
+    """The full name of each payload's Avro record or Protobuf message."""
+    keys: Sequence[Any] | None = None
+    headers: Sequence[Headers | None] | None = None
+    """In place of the batch's own. A key is a JSON value if the decoder read it, or else still bytes."""
 
 
 Decoder = Callable[[Batch], Decoded]
 """Reads payloads that are not plain JSON records. Raises `UnavailableError` if it cannot tell yet."""
+DecoderFor = Callable[[Model | None], Decoder | None]
+"""Gives None if payloads are plain JSON. With no model, the decoder reads values as their schema has them."""

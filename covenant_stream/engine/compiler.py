@@ -12,8 +12,9 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Field, type_of
-from covenant_stream.contract.rules.base import Operand
-from covenant_stream.contract.types import FieldType, as_double
+from covenant_stream.contract.rules.allowed import Allowed
+from covenant_stream.contract.rules.base import Operand, Rule
+from covenant_stream.contract.types import as_double
 from covenant_stream.engine.places import Place, Reporter
 from covenant_stream.engine.verdict import Violation
 
@@ -35,6 +36,21 @@ def compile_fields(root: Field, place: Place) -> Compiled:
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     exec(compile(source, filename, "exec"), generator.names)
     return Compiled(generator.names["check"], source, generator.places)
+
+
+def _for_unlisted_tags(union: Field) -> list[Field]:
+    """An object whose tag selects no entry is held to this one, which says what is wrong with the tag."""
+    if union.select is None:
+        return []
+    tags = [variant.fields[union.select] for variant in union.one_of if variant.when]
+    allowed = Allowed([value for variant in union.one_of for value in variant.when], type_of(tags[0]), {})
+    tag = Field(
+        tags[0].type,
+        required=True,
+        rules=(allowed,),
+        sensitive=any(each.sensitive for each in (*tags, *union.one_of)),
+    )
+    return [Field("object", fields={union.select: tag})]
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -71,6 +87,11 @@ class _Generator:
             f"    {self.bind(place.about_record())}(found, outer, at)",
             "    return found",
             *self._object(root, place),
+            *(
+                ["value = outer", *self._rules(root, replace(place, order=next(self._order)), "at")]
+                if root.rules
+                else []
+            ),
             "return found",
         ]
         self.lines += ["def check(outer):", *_indented(body), ""]
@@ -102,22 +123,41 @@ class _Generator:
         null = place.about_field("null_not_allowed", "field", "is null, but not nullable")
         nothing = [*absent, ("value is None", [] if field.nullable else [self._report(null, at)])]
         if field.type == "any" and not field.one_of:
-            return _if_chain(nothing, [])
-        variants = field.one_of or (field,)
+            return _if_chain(nothing, self._rules(field, place, at))
+        variants = (*field.one_of, *_for_unlisted_tags(field)) or (field,)
         typed = [
-            (self._guard(type_of(variant)), self._typed(variant, place.of(variant, place.order), at))
+            (self._guard(variant, field.select), self._typed(variant, place.of(variant, place.order), at))
             for variant in variants
         ]
-        nouns = " or ".join(type_of(variant).noun for variant in variants)
+        nouns = " or ".join(dict.fromkeys(type_of(variant).noun for variant in variants))
         mismatch = place.about_value("type_mismatch", f"is not {nouns}", hidden=field.holds_sensitive())
-        return _if_chain(typed + nothing, [self._report(mismatch, at)])
+        lines = _if_chain(typed + nothing, [self._report(mismatch, at)])
+        if field.one_of and field.rules:
+            lines += [
+                "if value is not None and value is not ABSENT:",
+                *_indented(self._rules(field, place, at)),
+            ]
+        return lines
 
-    def _guard(self, kind: FieldType) -> str:
+    def _guard(self, variant: Field, tag: str | None) -> str:
+        if variant.when:
+            tagged, tag_class = f"value.get({self.bind(tag)})", type(variant.when[0]).__name__
+            listed = self.bind(set(variant.when))
+            return f"type(value) is dict and type({tagged}) is {tag_class} and {tagged} in {listed}"
+        kind = type_of(variant)
         test = " or ".join(f"type(value) is {cls.__name__}" for cls in kind.classes)
         return f"({test}) and {self.bind(kind.accepts)}(value)" if kind.accepts else test
 
     def _typed(self, field: Field, place: Place, at: str) -> list[str]:
         """Checks a value that has the field's type."""
+        lines = self._rules(field, place, at)
+        if body := self._contents(field, place):
+            name = f"inside_{next(self._serial)}"
+            self.lines += [f"def {name}(found, outer, at):", *_indented(body), ""]
+            lines.append(f"{name}(found, value, {at})")
+        return lines
+
+    def _rules(self, field: Field, place: Place, at: str) -> list[str]:
         view = type_of(field).view
         operand = Operand("value", "viewed" if view else "value", self.bind)
         conditions = [rule.condition(operand) for rule in field.rules]
@@ -127,14 +167,11 @@ class _Generator:
             shortcut = "value if type(value) is not Decimal else " if view is as_double else ""
             lines.append(f"viewed = {shortcut}{self.bind(view)}(value)")
         for rule, condition in zip(field.rules, conditions, strict=True):
-            lines += [
-                f"if not {condition}:",
-                f"    {self._report(place.about_value(rule.key, rule.complaint()), at)}",
-            ]
-        if body := self._contents(field, place):
-            name = f"inside_{next(self._serial)}"
-            self.lines += [f"def {name}(found, outer, at):", *_indented(body), ""]
-            lines.append(f"{name}(found, value, {at})")
+            if type(rule).faults is Rule.faults:
+                reporter = place.about_value(rule.key, rule.complaint())
+            else:
+                reporter = place.about_parts(rule, field.holds_sensitive())
+            lines += [f"if not {condition}:", f"    {self._report(reporter, at)}"]
         return lines
 
     def _contents(self, field: Field, place: Place) -> list[str]:

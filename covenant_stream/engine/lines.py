@@ -25,7 +25,7 @@ _WRONG_STARTS = {
 class Lines:
     """One run from a `LineSplitter`, as a batch. A clean run is never split into its lines."""
 
-    headers = None
+    keys = headers = None
 
     def __init__(self, run: bytes | Oversized, first_row: int, now_ms: int) -> None:
         self.oversized = run if isinstance(run, Oversized) else None

@@ -3,17 +3,25 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from covenant_stream.engine.batch import Batch, Decoded, Oversized
+from covenant_stream.contract.model import Field, Model
+from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized, picked
 from covenant_stream.engine.fast.prover import Prover
 from covenant_stream.engine.lines import Lines
-from covenant_stream.engine.reading import Unreadable, bounded, read_json
+from covenant_stream.engine.reading import Unreadable, bounded, needs_exact_digits, read_json
 from covenant_stream.engine.rows import Rows
 
 
 class _PayloadRows(Rows):
     def __init__(self, batch: Batch | Lines) -> None:
         super().__init__(batch.origins)
-        self.batch = batch
+        self.batch, self.keys, self.headers = batch, batch.keys, batch.headers
+
+    def _sub_batch(self, indexes: Sequence[int]) -> Batch:
+        batch = self.batch
+        payloads, headers, keys = (
+            picked(each, indexes) for each in (batch.payloads, batch.headers, batch.keys)
+        )
+        return Batch(payloads, batch.origins.subset(indexes), headers, keys)
 
     def is_tombstone(self, index: int) -> bool:
         return self.batch.payloads[index] is None
@@ -46,6 +54,17 @@ class JsonRows(_PayloadRows):
                 yield index, record
         self.tombstones = len(self._tombstones)
 
+    def subset(self, indexes: Sequence[int], root: Field) -> "JsonRows":
+        rows, parsed = JsonRows(self._sub_batch(indexes), self._exact_digits, self._keep), self._records
+        rows._records = {at: parsed[index] for at, index in enumerate(indexes) if index in parsed}
+        return rows
+
+    def drop_blanks(self) -> bool:
+        if not (isinstance(self.batch, Lines) and self.batch.drop_blanks(self.unproved)):
+            return False
+        self.origins, self.count, self.proof = self.batch.origins, len(self.batch.payloads), None
+        return True
+
     def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
         payload = self.batch.payloads[index]
         return (
@@ -58,6 +77,11 @@ class DecodedRows(_PayloadRows):
         super().__init__(batch)
         self.decoded = decoded
         self.tombstones = batch.payloads.count(None)
+        self.keys, self.headers = decoded.keys or batch.keys, decoded.headers or batch.headers
+
+    def subset(self, indexes: Sequence[int], root: Field) -> Batch:
+        """Still undecoded, since how a value is read can depend on the model."""
+        return self._sub_batch(indexes)
 
     def read(self, indexes: Sequence[int]) -> Iterator[tuple[int, Any]]:
         payloads, records, unjudged = self.batch.payloads, self.decoded.records, set(self.decoded.unjudged)
@@ -73,12 +97,45 @@ class DecodedRows(_PayloadRows):
 class OversizedRow(Rows):
     """A line that was too long to hold."""
 
-    def __init__(self, lines: Lines, remains: Oversized) -> None:
-        super().__init__(lines.origins)
+    is_readable = False
+
+    def __init__(self, origins: Origins, remains: Oversized) -> None:
+        super().__init__(origins)
         self._remains = remains
+
+    def subset(self, indexes: Sequence[int], root: Field) -> "OversizedRow":
+        return self
 
     def read(self, indexes: Sequence[int]) -> list[tuple[int, Any]]:
         return [(index, Unreadable.too_long(self._remains.size)) for index in indexes]
 
     def evidence(self, index: int) -> tuple[Oversized, None]:
         return self._remains, None
+
+
+class Reader:
+    """Turns a batch into rows. All models of a judge share one, so a record is parsed once for them all."""
+
+    def __init__(self, models: Sequence[Model], decoder_for: DecoderFor) -> None:
+        self._decoders = {id(model): decoder_for(model) for model in (None, *models)}
+        self._exact_digits = any(map(needs_exact_digits, models))
+        self._keep = len(models) > 1 or any(
+            model.has_unique_keys
+            or model.checks
+            or model.quality
+            or any(model.sla)
+            or model.outer_root.fields
+            for model in models
+        )
+
+    def read(self, batch: Batch | Lines | Rows, model: Model | None) -> Rows:
+        if isinstance(batch, Rows):
+            return batch
+        if isinstance(batch, Lines) and batch.oversized:
+            return OversizedRow(batch.origins, batch.oversized)
+        if (decoder := self._decoders[id(model)]) is None:
+            return JsonRows(batch, self._exact_digits, self._keep)
+        if isinstance(batch, Lines):
+            batch.drop_blanks(range(len(batch.payloads)))
+            batch = Batch(batch.payloads, batch.origins)
+        return DecodedRows(batch, decoder(batch))

@@ -8,6 +8,7 @@ from json.encoder import encode_basestring as quote
 from typing import Any
 
 from covenant_stream.contract.model import BLOCK, Field, join_path
+from covenant_stream.contract.rules.base import Rule
 from covenant_stream.contract.wording import VALUE_LIMIT, as_json, quoted, shortened
 from covenant_stream.engine.reading import Unreadable
 from covenant_stream.engine.verdict import UNDECLARED, Violation
@@ -88,6 +89,26 @@ class Place:
                 shown = None if hidden else self.show(value)
                 spoken = shown or "(hidden)"
             found.append(Violation(path, rule, f"{start} {spoken} {complaint}", shown, label, blocks, order))
+
+        return report
+
+    def about_parts(self, rule: Rule, hidden: bool) -> Reporter:
+        """Reports each of `Rule.faults` at its own path. `hidden` says that some part is sensitive."""
+
+        def report(found: list[Violation], value: Any, position: Position) -> None:
+            for steps, complaint in rule.faults(value):
+                if len(found) > LISTED_PER_RECORD and _counted(found, self.label, rule.key):
+                    continue
+                path, part = self.path(position), value
+                for step in steps:
+                    name = "*" if hidden or self.sensitive else shortened(str(step))
+                    path, part = f"{path}[{step}]" if type(step) is int else join_path(path, name), part[step]
+                shown = None if hidden else self.show(part)
+                spoken = "(hidden)" if shown is None else quote(shown) if type(part) is str else shown
+                message = (
+                    f"field {as_json(path)} value {spoken} {complaint}" if path else f"the record {complaint}"
+                )
+                found.append(Violation(path, rule.key, message, shown, self.label, self.blocks, self.order))
 
         return report
 

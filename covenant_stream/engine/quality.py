@@ -1,7 +1,7 @@
 """Promises about many records: what to count for them, and whether the counts keep them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from covenant_stream.contract.model import Model, Threshold, type_of
 from covenant_stream.contract.types import FIELD_TYPES, FieldType
 from covenant_stream.contract.values import epoch_ms
 from covenant_stream.contract.wording import as_json, counted
-from covenant_stream.engine.rows import values_at
+from covenant_stream.engine.rows import Rows, values_at
 from covenant_stream.engine.verdict import Outcome
 
 PRESENT, EQUAL, VIOLATING = "present", "equal", "violating"
@@ -71,6 +71,8 @@ class Standing(NamedTuple):
     limit: float
     observed: float | None
     state: str
+    model: str | None = None
+    """Only where `select` chooses among several."""
 
     @property
     def finding(self) -> str:
@@ -81,7 +83,11 @@ class Standing(NamedTuple):
         return counted(int(self.observed), "row") if self.term.endswith("_rows") else f"{self.observed:.6g}"
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in self._asdict().items() if key != "field" or value is not None}
+        return {
+            key: value
+            for key, value in self._asdict().items()
+            if key not in ("field", "model") or value is not None
+        }
 
 
 @dataclass(slots=True)
@@ -92,6 +98,8 @@ class Measured:
     """Kept for each question, since a reload can bring a new one."""
     matched: Counter[Question] = field(default_factory=Counter)
     newest_event_ms: int | None = None
+    rows: int = 0
+    """All that came, tombstones included."""
 
     def count(self, question: Question, matched: int, asked: int) -> None:
         self.matched[question] += matched
@@ -102,6 +110,7 @@ class Measured:
             self.newest_event_ms = event_ms
 
     def add(self, other: "Measured") -> None:
+        self.rows += other.rows
         self.asked.update(other.asked)
         self.matched.update(other.matched)
         self.saw_event(other.newest_event_ms)
@@ -153,18 +162,27 @@ class Meter:
     def questions(self) -> list[Question]:
         return [ANY_VIOLATION, *self.gauges] if self.promises else []
 
+    def parts_of(self, outcome: Outcome) -> Iterator[tuple[Rows, list[int]]]:
+        """The model's rows, whichever version passed them, with the indexes of those that have a verdict."""
+        faulted = {verdict.index for verdict in outcome.verdicts}
+        for part in outcome.parts:
+            if part.scope.model is self.model:
+                found = [at for at, index in enumerate(part.indexes) if index in faulted] if faulted else []
+                yield part.rows, [at for at in found if not part.rows.is_tombstone(at)]
+
     def measure(self, outcome: Outcome, now_ms: int) -> Measured:
         """Tombstones are not rows. A row that cannot be read is one, with every field missing."""
-        rows = outcome.count - outcome.tombstones
         measured = Measured()
-        if self.promises:
-            measured.count(ANY_VIOLATION, len(outcome.verdicts), rows)
-        if paths := [*(gauge.keys for gauge in self.gauges.values()), *filter(None, [self.event_keys])]:
-            projected = outcome.rows.project({keys[0] for keys in paths})
+        paths = [*(gauge.keys for gauge in self.gauges.values()), *filter(None, [self.event_keys])]
+        for rows, faulted in self.parts_of(outcome):
+            measured.rows += rows.count
+            if self.promises:
+                measured.count(ANY_VIOLATION, len(faulted), rows.count - rows.tombstones)
+            projected = rows.project({keys[0] for keys in paths}) if paths else []
             records = [record for record in projected if record is not None]
-            # A change event that goes on unjudged, such as a delete, has no fields to miss.
-            asked = len(records) + sum(projected[each.index] is None for each in outcome.verdicts)
             for question, gauge in self.gauges.items():
+                # A change event that goes on unjudged, such as a delete, has no fields to miss.
+                asked = len(records) + sum(projected[index] is None for index in faulted)
                 measured.count(question, gauge.matches(values_at(records, gauge.keys)), asked)
             if self.event_keys:
                 measured.saw_event(self.newest_event(values_at(records, self.event_keys), now_ms))

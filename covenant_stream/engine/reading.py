@@ -52,11 +52,13 @@ def read_json(payload: bytes, exact_digits: bool = True, headers: Headers | None
 
 def needs_exact_digits(model: Model) -> bool:
     """Whether rounding a number to a double could change a verdict. Keeping the digits costs time."""
-    fields = [field for _, field in model.root.walk()]
+    fields = [field for _, field in model.walk()]
     keys = [field for field in fields if field.unique]
-    keys += [
-        steps[-1][1] for paths in model.unique_together for steps in map(model.root.locate, paths) if steps
+    paths = [
+        *(path for key in model.unique_together for path in key),
+        *(each.same_as or "" for each in fields),
     ]
+    keys += [steps[-1][1] for steps in map(model.root.locate, paths) if steps]
     return any(key.type not in SCALAR for key in keys) or any(
         field.type == "decimal" or field.whole_floats or any(rule.needs_digits for rule in field.rules)
         for field in fields

@@ -11,7 +11,7 @@ class RecordCheck:
     """`check` gives the violations of a JSON value (see `natives`), in the contract's order."""
 
     def __init__(self, model: Model, policy: Policy) -> None:
-        root = Place(blocks=policy.on_violation == BLOCK, conceals=model.root.holds_sensitive())
+        root = Place(blocks=policy.on_violation == BLOCK, conceals=bool(model.sensitive))
         self.check, self.source, self.places = compile_fields(model.root, root)
         self.places[()] = root
 

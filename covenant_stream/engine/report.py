@@ -1,12 +1,13 @@
 """What a check found: exact counts and a bounded number of examples."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Contract
-from covenant_stream.contract.wording import counted, printable
+from covenant_stream.contract.wording import counted, counts_in_words, printable
 from covenant_stream.engine.quality import BREACHED, Standing
 from covenant_stream.engine.verdict import UNDECLARED, Violation
 
@@ -45,13 +46,27 @@ class Report:
     """How the quality thresholds and freshness fare."""
     notes: list[str] = field(default_factory=list)
     """What the reader worked out or skipped."""
+    rows_by_model: Counter[str] = field(default_factory=Counter)
+    passed_by_version: Counter[str] = field(default_factory=Counter)
+    """The first is filled only under `select`, and the second only if older versions are accepted."""
+    _by_model: Counter[tuple[str | None, str, str]] = field(default_factory=Counter, init=False, repr=False)
     _undeclared: set[str] = field(default_factory=set, init=False, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the newer fields."""
+        by_model = Counter({(None, *key): count for key, count in state["per_rule"].items()})
+        vars(self).update(
+            {"rows_by_model": Counter(), "passed_by_version": Counter(), "_by_model": by_model} | state
+        )
 
     def add(self, row: int | None, violations: Iterable[Violation]) -> None:
         for violation in violations:
             label = self.label_of(violation)
-            before = self.per_rule.get((label, violation.rule), 0)
-            self.per_rule[label, violation.rule] = before + violation.count
+            before = self._by_model[violation.model, label, violation.rule]
+            self._by_model[violation.model, label, violation.rule] += violation.count
+            self.per_rule[label, violation.rule] = (
+                self.per_rule.get((label, violation.rule), 0) + violation.count
+            )
             self.violations += violation.count
             if violation.blocks:
                 self.blocking += violation.count
@@ -100,9 +115,11 @@ class Report:
             "rows": self.rows,
             "violations": self.violations,
             "per_rule": [
-                {"field": label, "rule": rule, "count": count}
-                for (label, rule), count in self.per_rule.items()
+                ({"model": model} if model else {}) | {"field": label, "rule": rule, "count": count}
+                for (model, label, rule), count in self._by_model.items()
             ],
+            "rows_by_model": dict(self.rows_by_model) or None,
+            "passed_by_version": dict(self.passed_by_version) or None,
             "samples": [violation.as_json(self.model, row) for row, violation in self.samples],
             "promises": [promise.as_json() for promise in self.promises] or None,
             "notes": self.notes or None,
@@ -121,13 +138,21 @@ class Report:
         ]
         if contract.owner and self.status != "pass":
             lines.append(f"  contract owner: {contract.owner}")
+        for title, counts in (
+            ("rows by model", self.rows_by_model),
+            ("passed by version", self.passed_by_version),
+        ):
+            lines += [f"  {title}: {counts_in_words(counts)}"] if counts else []
         lines += [f"  note: {note}" for note in self.notes]
         if contract.unenforced:
             lines.append(f"  partial: {counted(len(contract.unenforced), 'term')} not enforced:")
             lines += [f"    {term.path}" for term in contract.unenforced]
         if self.promises:
             lines.append("  promises:")
-            lines += [f"    {each.state:8}  {each.clause}: {each.finding}" for each in self.promises]
+            lines += [
+                f"    {each.state:8}  {_in(each.model)}{each.clause}: {each.finding}"
+                for each in self.promises
+            ]
         return "\n".join(map(printable, lines + self._details()))
 
     def _leniency(self) -> str:
@@ -143,14 +168,23 @@ class Report:
     def _details(self) -> list[str]:
         if not self.violations:
             return []
-        label_width = max(len(label or "<record>") for label, _ in self.per_rule)
-        rule_width = max(len(rule) for _, rule in self.per_rule)
-        lines = ["  by rule:"] + [
-            f"    {label or '<record>':{label_width}}  {rule:{rule_width}}  × {count}"
-            for (label, rule), count in self.per_rule.items()
+        counts = {
+            (_in(model) + (label or "<record>"), rule): n
+            for (model, label, rule), n in self._by_model.items()
+        }
+        label_width, rule_width = (max(map(len, column)) for column in zip(*counts, strict=True))
+        lines = ["  by rule:"]
+        lines += [
+            f"    {label:{label_width}}  {rule:{rule_width}}  × {n}" for (label, rule), n in counts.items()
         ]
         if self.samples:
             lines.append("  samples:")
         for row, violation in self.samples:
-            lines.append(f"    [{'file' if row is None else f'row {row}'}] {violation.message}")
+            lines.append(
+                f"    [{'file' if row is None else f'row {row}'}] {_in(violation.model)}{violation.message}"
+            )
         return lines
+
+
+def _in(model: str | None) -> str:
+    return f"{model}: " if model else ""

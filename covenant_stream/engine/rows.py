@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
-from covenant_stream.contract.model import Model, Steps
-from covenant_stream.engine.batch import Decoded, Origins, Oversized
+from covenant_stream.contract.model import Field, Model, Steps
+from covenant_stream.engine.batch import Batch, Decoded, Headers, Origins, Oversized, picked
 
 
 class Proof(Protocol):
@@ -34,6 +34,9 @@ class Rows(ABC):
     accelerator: Callable[[Model], Accelerator] | None = None
     proof: Proof | None = None
     tombstones = 0
+    is_readable = True
+    keys: Sequence[Any] | None = None
+    headers: Sequence[Headers | None] | None = None
     decoded = Decoded([])
     """What a decoder said of the rows, if one read them."""
 
@@ -57,6 +60,14 @@ class Rows(ABC):
     def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
         """A row's `Verdict.payload` and `Verdict.json`."""
 
+    @abstractmethod
+    def subset(self, indexes: Sequence[int], root: Field) -> "Batch | Rows":
+        """Some of the rows, to be judged by a model with these fields."""
+
+    def drop_blanks(self) -> bool:
+        """Blank lines are not rows. If an unproved row is one, drops them all and says so."""
+        return False
+
     def is_tombstone(self, index: int) -> bool:
         return False
 
@@ -64,9 +75,19 @@ class Rows(ABC):
 class Values(Rows):
     """Records that are JSON values already (see `natives`)."""
 
-    def __init__(self, records: Sequence[Any], origins: Origins) -> None:
+    def __init__(
+        self,
+        records: Sequence[Any],
+        origins: Origins,
+        headers: Sequence[Headers | None] | None = None,
+        keys: Sequence[Any] | None = None,
+    ) -> None:
         super().__init__(origins)
-        self._records = records
+        self._records, self.headers, self.keys = records, headers, keys
+
+    def subset(self, indexes: Sequence[int], root: Field) -> "Values":
+        records, headers, keys = (picked(each, indexes) for each in (self._records, self.headers, self.keys))
+        return Values(records, self.origins.subset(indexes), headers, keys)
 
     def read(self, indexes: Sequence[int]) -> Iterable[tuple[int, Any]]:
         return zip(indexes, map(self._records.__getitem__, indexes), strict=True)

@@ -61,23 +61,26 @@ class Shift:
 class Trial:
     def __init__(self, old: Contract, new: Contract, model: str | None, source: str) -> None:
         self.source = source
-        self.model = new.model(model).name
+        self.model = new.model_name(model)
         # A contract's only model may have been renamed.
-        if self.model not in old.models and (model or len(old.models) > 1):
+        if self.model not in old.models and (model or (len(old.models) > 1 and not old.select)):
             raise CovenantError(f"the old version has no model {quoted(self.model)} to compare verdicts with")
-        self.old_model = old.model(self.model if self.model in old.models else None).name
+        self.old_model = old.model_name(model if old.select or self.model not in old.models else self.model)
         self.partial = bool(old.unenforced or new.unenforced)
         self.records = 0
         self.newly_blocked, self.newly_passed, self.newly_warned = Shift(), Shift(), Shift()
-        models = old.models[self.old_model], new.models[self.model]
+        models = *old.enforced(self.old_model), *new.enforced(self.model)
         self._secrets = {
-            name for each in models for name, below in each.fields.items() if below.holds_sensitive()
+            name
+            for each in models
+            for name, below in (*each.fields.items(), *each.outer_root.fields.items())
+            if below.holds_sensitive()
         }
 
     def add(self, old: Outcome, new: Outcome) -> None:
         """The outcomes of one batch under both versions."""
         self.records += new.count - new.tombstones
-        origins = new.rows.origins
+        origins = new.origins
         olds, news = ({verdict.index: verdict for verdict in outcome.verdicts} for outcome in (old, new))
         for index in sorted({*olds, *news}):
             before, after = olds.get(index), news.get(index)

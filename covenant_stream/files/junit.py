@@ -31,7 +31,7 @@ def _text(text: str) -> str:
 def _add_suite(root: ElementTree.Element, report: Report) -> None:
     suite = ElementTree.SubElement(root, "testsuite", name=_text(report.source))
     classname = _text(f"{report.contract.id}.{report.model}")
-    declared = [label for label, _ in report.contract.model(report.model).root.walk()]
+    declared = [label for model in report.contract.enforced(report.model) for label, _ in model.root.walk()]
     for label in dict.fromkeys([*declared, *(label for label, _ in report.per_rule)]):
         case = ElementTree.SubElement(suite, "testcase", classname=classname, name=_text(label or "<record>"))
         counts = {rule: count for (other, rule), count in report.per_rule.items() if other == label}

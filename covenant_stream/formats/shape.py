@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from covenant_stream.contract.model import Field, Model
 from covenant_stream.engine.reading import needs_exact_digits
@@ -65,7 +66,17 @@ class Shape:
         field = self.member(name).field
         return not self.constrains_members or (field is not None and field.nullable)
 
+    @cached_property
+    def _all_tags(self) -> Field:
+        """The objects of a tagged union as one, since a value's tag is not known until it has been read."""
+        variants = self.field.one_of if self.field else ()
+        return Field(
+            "object", fields={name: each for variant in variants for name, each in variant.fields.items()}
+        )
+
     def _variant(self, *types: str) -> Field | None:
+        if self.field and self.field.select is not None and "object" in types:
+            return self._all_tags
         variants = (self.field.one_of or (self.field,)) if self.field else ()
         return next((variant for variant in variants if variant.type in types), None)
 

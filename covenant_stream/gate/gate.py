@@ -14,8 +14,8 @@ from covenant_stream.engine.batch import Batch
 from covenant_stream.engine.judge import Judge
 from covenant_stream.engine.judgement import Judgement
 from covenant_stream.engine.lines import Lines
-from covenant_stream.engine.quality import Measured, Meter, has_promises
-from covenant_stream.engine.verdict import Outcome, Violation
+from covenant_stream.engine.quality import Meter, has_promises
+from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.formats.decoders import Decoders
 from covenant_stream.gate.breaker import Breaker
@@ -49,16 +49,20 @@ class Gate:
         observers: Sequence[Observer] = (),
         open_window: Callable[[UniqueWindow], Window] = memory_window,
         open_trail: Callable[[GateOptions, Contract], Observer | None] = pipe_trail,
+        has_headers: bool = True,
     ) -> None:
         """`open_window` is called once, when a contract first has unique keys; that may be on a reload."""
-        self._options = options
+        self._options, self._has_headers = options, has_headers or options.envelope == "cloudevents"
         self._observers = list(observers)
         self._open_window = open_window
         self._decoders = Decoders(options)
         parse = partial(parse_contract, allow_unenforced=options.allow_unenforced)
         self._file = ContractFile(options.contract, parse, options.require_version_bump)
+        self._older_files = [ContractFile(path, parse) for path in options.also_accept]
         self._shadow = (
-            Shadow(ContractFile(options.shadow, parse), options, self._decoders) if options.shadow else None
+            Shadow(ContractFile(options.shadow, parse), options, self._decoders, self._has_headers)
+            if options.shadow
+            else None
         )
         self._breaker = Breaker.of(options, self._observers)
         self._pending: list[Tally] = []
@@ -66,13 +70,14 @@ class Gate:
         self._unchecked_logged = 0
         self._settled_at = 0.0
         self.window: Window | None = None
-        self._enforce(self._file.read())
+        self._refused: dict[int, str] = {}
+        self._unjudged: set[str] = set()
+        self._enforce(self._file.read(), [file.read() for file in self._older_files])
         if trail := open_trail(options, self.contract):
             self._observers.append(trail)
-        for observer in self._observers:
-            observer.contract_live(self.contract, self.model.name)
-            if self._breaker:
-                observer.breaker_closed(None)
+        self._announce_contract()
+        for observer in self._observers if self._breaker else ():
+            observer.breaker_closed(None)
         self._announce_shadow()
 
     @property
@@ -80,8 +85,8 @@ class Gate:
         return self._judge.contract
 
     @property
-    def model(self) -> Model:
-        return self._judge.model
+    def models(self) -> list[Model]:
+        return self.contract.enforced(self._judge.model_name)
 
     @property
     def hold(self) -> str | None:
@@ -117,9 +122,7 @@ class Gate:
             started = time.perf_counter()
             judgement = self._judge.examine(batch)
             for index, reason in (refused or {}).items():
-                judgement.violations.setdefault(index, []).append(
-                    Violation("", "destination_refused", reason)
-                )
+                judgement.refuse(index, reason)
             for observer in self._observers:
                 observer.offered(batch.origins)
             outcome = self._admit_and_claim(judgement)
@@ -185,36 +188,68 @@ class Gate:
             observer.aborted(pending)
 
     def _reload(self, force: bool) -> bool:
-        before = self.contract
-        try:
-            if (contract := self._file.successor(before, force)) is None:
-                return False
-            self._enforce(contract)
-        except CovenantError as error:
-            log.error("contract not reloaded; %s v%s stays in force: %s", before.id, before.version, error)
-            for observer in self._observers:
-                observer.reload_refused(before, str(error))
-            return False
-        log.info("contract reloaded: %s v%s is in force", contract.id, contract.version)
-        for observer in self._observers:
-            observer.contract_live(contract, self.model.name)
-        if self._breaker and contract.text != before.text:
-            self._breaker.contract_changed()
-        return True
+        """A file that is refused leaves its last good version in force, whatever the other files do."""
+        before, reloaded = [self.contract, *self._older], False
+        for at, file in enumerate([self._file, *self._older_files]):
+            versions = [self.contract, *self._older]
+            try:
+                if (contract := file.successor(versions[at], force)) is None:
+                    continue
+                versions[at] = contract
+                self._enforce(versions[0], versions[1:])
+            except CovenantError as error:
+                log.error(
+                    "contract not reloaded; %s v%s stays in force: %s",
+                    before[at].id,
+                    before[at].version,
+                    error,
+                )
+                self._refused[at] = str(error)
+                for observer in self._observers:
+                    observer.reload_refused(self.contract, str(error))
+            else:
+                log.info(
+                    "contract reloaded: %s v%s is %s",
+                    contract.id,
+                    contract.version,
+                    "also accepted" if at else "in force",
+                )
+                self._refused.pop(at, None)
+                reloaded = True
+        if reloaded:
+            self._announce_contract()
+            if self._breaker and [each.hash for each in before] != [
+                each.hash for each in (self.contract, *self._older)
+            ]:
+                self._breaker.contract_changed()
+        return reloaded
 
-    def _enforce(self, contract: Contract) -> None:
+    def _enforce(self, contract: Contract, older: list[Contract]) -> None:
         options = self._options
-        model = contract.model(options.model)
-        meter = Meter(model) if has_promises(model) else None
-        decoder = self._decoders.for_model(model)
-        judge = Judge(contract, model.name, decoder=decoder, fast_path=not options.no_fast_path)
+        judge = Judge(
+            contract,
+            options.model,
+            also_accept=older,
+            decoder_for=self._decoders.for_model,
+            fast_path=not options.no_fast_path,
+        )
+        judge.require_selectors(self._has_headers, bool(options.schema_registry))
         keys = [] if options.no_unique else unique_keys(judge)
         if keys and self.window is None:
             self.window = self._open_window(contract.policy.unique_window)
         elif keys and self.window is not None:
             self.window.configure(contract.policy.unique_window)
-        self._judge, self._keys, self._meter = judge, keys, meter
-        self.envelopes = EnvelopeWriter(contract, model.name, omit_payload=options.dlq_payload == "omit")
+        self._judge, self._older, self._keys = judge, older, keys
+        self._meters = [Meter(model) for model in self.models if has_promises(model)]
+        self.envelopes = EnvelopeWriter(contract, options.dlq_payload == "omit", older)
+
+    def _announce_contract(self) -> None:
+        for observer in self._observers:
+            observer.contract_live(self.contract, self._judge.model_name)
+            if self._older:
+                observer.older_versions_live(self._judge.older)
+            for reason in self._refused.values():
+                observer.reload_refused(self.contract, reason)
 
     def _announce_shadow(self) -> None:
         if self._shadow:
@@ -226,7 +261,7 @@ class Gate:
         if window is not None:
             # Asked first too, since one batch's claims can be dropped only with all others of the cycle.
             if breaker:
-                breaker.check(judgement.rows.count, len(judgement.blocked()))
+                breaker.check(len(judgement.origins.offsets), len(judgement.blocked()))
             claim_keys(self._keys, judgement, window)
         outcome = judgement.outcome()
         if breaker:
@@ -243,13 +278,13 @@ class Gate:
 
     def _count(self, batch: Batch | Lines, outcome: Outcome, seconds: float) -> None:
         if not self._pending or self._pending[-1].contract is not self.contract:
-            self._pending.append(
-                Tally(self.contract, self.model.name, measured=Measured() if self._meter else None)
-            )
+            self._pending.append(Tally(self.contract, self._judge.model_name))
         tally = self._pending[-1]
         tally.add(outcome, seconds)
-        tally.origins.append(batch.origins)
-        if self._meter and tally.measured:
-            tally.measured.add(self._meter.measure(outcome, batch.origins.now_ms))
+        for meter in self._meters:
+            tally.models[meter.model.name].measured.add(meter.measure(outcome, batch.origins.now_ms))
+        for note in sorted(outcome.unjudged - self._unjudged):
+            self._unjudged.add(note)
+            log.warning("%s: %s", self.contract.id, note)
         if self._shadow:
             self._shadow.compare(batch, outcome, tally)

@@ -1,7 +1,6 @@
 """A candidate contract that judges the same records as the live one, and changes nothing."""
 
 import logging
-from collections import Counter
 
 from covenant_stream.config.gate import GateOptions
 from covenant_stream.contract.model import Contract
@@ -17,10 +16,15 @@ log = logging.getLogger(__name__)
 
 
 class Shadow:
-    """It has no uniqueness window. Of a key that both contracts have, it takes the live one's findings."""
+    """It has no uniqueness window. Of a key that both contracts have, it takes the live one's findings.
 
-    def __init__(self, file: ContractFile, options: GateOptions, decoders: Decoders) -> None:
-        self._options, self._decoders = options, decoders
+    It judges alone, without the older versions that the live contract accepts.
+    """
+
+    def __init__(
+        self, file: ContractFile, options: GateOptions, decoders: Decoders, has_headers: bool
+    ) -> None:
+        self._options, self._decoders, self._has_headers = options, decoders, has_headers
         self._file = file
         self._load(self._file.read())
 
@@ -50,26 +54,37 @@ class Shadow:
             verdict.index: [(violation, violation.blocks) for violation in verdict.violations]
             for verdict in outcome.verdicts
         }
-        for verdict in live.verdicts if self._keys else ():
+        keys = {(key.scope.model.name, key.label, key.rule): key.blocks for key in self._keys}
+        models = (
+            {index: part.scope.model.name for part in outcome.parts for index in part.indexes} if keys else {}
+        )
+        for verdict in live.verdicts if keys else ():
             for violation in verdict.violations:
-                if (blocks := self._keys.get((violation.label, violation.rule))) is not None:
+                if (blocks := keys.get((models[verdict.index], violation.label, violation.rule))) is not None:
                     found.setdefault(verdict.index, []).append((violation, blocks))
-        before = {verdict.index: "blocked" if verdict.blocked else "warned" for verdict in live.verdicts}
-        after = {
-            index: "blocked" if any(blocks for _, blocks in each) else "warned"
-            for index, each in found.items()
-        }
-        touched = before.keys() | after.keys()
-        pairs = Counter((before.get(index, "passed"), after.get(index, "passed")) for index in touched)
-        pairs["passed", "passed"] = max(live.count - live.tombstones - len(touched), 0)
-        tally.shadow_records.update(pairs)
-        for violations in found.values():
-            for violation, _ in violations:
-                tally.shadow_violations[violation.label, violation.rule] += violation.count
+        for part in live.parts:
+            counts = tally.models[part.scope.model.name]
+            before = {each.index: "blocked" if each.blocked else "warned" for each in part.verdicts}
+            own = (
+                found.keys() & (index for at, index in enumerate(part.indexes) if at not in part.ceded)
+                if found
+                else set()
+            )
+            after = {
+                index: "blocked" if any(blocks for _, blocks in found[index]) else "warned" for index in own
+            }
+            touched = before.keys() | after.keys()
+            counts.shadow_records.update(
+                (before.get(index, "passed"), after.get(index, "passed")) for index in touched
+            )
+            counts.shadow_records["passed", "passed"] += max(part.records - part.tombstones - len(touched), 0)
+            for violation, _ in (each for index in own for each in found[index]):
+                counts.shadow_violations[violation.label, violation.rule] += violation.count
 
     def _load(self, contract: Contract) -> None:
         options = self._options
-        model = contract.model(options.model)
-        decoder = self._decoders.for_model(model)
-        self._judge = Judge(contract, model.name, decoder=decoder, fast_path=not options.no_fast_path)
-        self._keys = {(key.label, key.rule): key.blocks for key in unique_keys(self._judge)}
+        judge = Judge(
+            contract, options.model, decoder_for=self._decoders.for_model, fast_path=not options.no_fast_path
+        )
+        judge.require_selectors(self._has_headers, bool(options.schema_registry))
+        self._judge, self._keys = judge, unique_keys(judge)

@@ -190,7 +190,8 @@ class RouteRunner(SessionWatcher):
         self._next_key_sample = time.monotonic() + _KEY_SAMPLE_SECONDS
         records = cycle.batches[0]
         value = records.values[0] if records else None
-        if value and (name := scattered_key(self._gate.model, records.keys[0], value)):
+        names = (scattered_key(model, records.keys[0], value) for model in self._gate.models if value)
+        if name := next(filter(None, names), None):
             self._next_key_sample = float("inf")
             log.warning(
                 "%s: this worker has only some partitions, and records are not keyed by %s, so a repeat in "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from covenant_stream.contract.durations import format_duration
-from covenant_stream.contract.model import Contract, Model
+from covenant_stream.contract.model import UNKNOWN_MODEL, Contract, Model
 from covenant_stream.contract.wording import printable
 from covenant_stream.engine.quality import Meter, Promise
 from covenant_stream.evolution.consumers import Consumer, by_tier, consumers_of, readers_of
@@ -80,7 +80,9 @@ class _Rules:
             for promise in promises:
                 rules += self._threshold(model, promise)
             rules += self._ages(model)
-        return [*rules, *self._pauses(), *self._notices()]
+        if self._contract.select:
+            rules += self._violations(Model(UNKNOWN_MODEL, {}))
+        return [*rules, *self._pauses(), next(self._sunsets()), *self._notices()]
 
     def _alerts(
         self, name: str, expr: str, labels: dict[str, str], summary: str, at_risk: str, lingers_ms: int = 0
@@ -105,6 +107,8 @@ class _Rules:
         return _select(metric, contract=self._contract.id, model=model.name, **labels)
 
     def _readers(self, model: Model, field: str | None = None) -> str:
+        if model.name == UNKNOWN_MODEL:
+            return _listed(self._consumers)
         return _listed(readers_of(self._contract, model.name, field, self._manifests))
 
     def _violations(self, model: Model) -> Iterator[AlertRule]:
@@ -227,6 +231,20 @@ class _Rules:
             f"max by (contract, topic) ({is_open}) == 1",
             {"clause": "breaker"},
             "too many records were blocked, so the breaker has paused the route",
+            _listed(self._consumers),
+        )
+
+    def _sunsets(self) -> Iterator[AlertRule]:
+        last = _select("covenant_last_accepted_timestamp_seconds", contract=self._contract.id)
+        sunset = _select("covenant_sunset_timestamp_seconds", contract=self._contract.id)
+        by = "contract, topic, version"
+        return self._alerts(
+            "CovenantOldVersionInUse",
+            f"max by ({by}) ({sunset}) > time()\n"
+            f"  and max by ({by}) (max_over_time({last}[{self._window}]))\n"
+            f"  > time() - {_seconds(self._window_ms)}",
+            {"clause": "sunset"},
+            "records still need v{{ $labels.version }}, whose sunset is at {{ humanizeTimestamp $value }}",
             _listed(self._consumers),
         )
 

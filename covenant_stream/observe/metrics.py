@@ -11,7 +11,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from covenant_stream.contract.model import Contract
+from covenant_stream.contract.model import EVERY_MODEL, UNKNOWN_MODEL, Contract
 from covenant_stream.observe.observer import Observer, Tally
 from covenant_stream.observe.promise_metrics import PromiseFamilies, PromiseMetrics
 from covenant_stream.unique.window import Window
@@ -33,6 +33,12 @@ class Metrics:
             ["contract", "model", "topic", "outcome"],
             registry=registry,
         )
+        self.by_version = Counter(
+            "covenant_records_by_version",
+            "With --also-accept: committed records that went on, by the version that passed them.",
+            ["contract", "model", "topic", "version"],
+            registry=registry,
+        )
         self.violations = Counter(
             "covenant_violations",
             "Violations in committed records.",
@@ -47,7 +53,7 @@ class Metrics:
         )
         self.proved = Counter(
             "covenant_fast_path_records",
-            "Committed records that the fast path proved clean without parsing them.",
+            "Committed records that the fast path cleared of the rules on their fields.",
             ["contract", "model", "topic"],
             registry=registry,
         )
@@ -134,9 +140,10 @@ class _GateMetrics(PromiseMetrics):
         metrics = self._metrics
         metrics.set_contract_state(self, contract, reload_ok=True)
         # A series that starts at zero lets rate() see its first increase.
-        for outcome in OUTCOMES:
-            metrics.records.labels(contract.id, model, self._topic, outcome)
-        metrics.proved.labels(contract.id, model, self._topic)
+        for name in [*self._models, *[UNKNOWN_MODEL] * (model == EVERY_MODEL)]:
+            for outcome in OUTCOMES:
+                metrics.records.labels(contract.id, name, self._topic, outcome)
+            metrics.proved.labels(contract.id, name, self._topic)
         for family in (metrics.window_keys, metrics.evicted_early, metrics.not_fully_checked):
             family.labels(contract.id, self._topic)
 
@@ -146,15 +153,18 @@ class _GateMetrics(PromiseMetrics):
     def committed(self, tally: Tally, window: Window | None) -> None:
         super().committed(tally, window)
         metrics, contract, topic = self._metrics, tally.contract.id, self._topic
-        counts = (tally.passed, tally.blocked, tally.warned, tally.tombstones)
-        for outcome, count in zip(OUTCOMES, counts, strict=True):
-            if count:
-                metrics.records.labels(contract, tally.model, topic, outcome).inc(count)
-        for (label, rule), count in tally.violations.items():
-            metrics.violations.labels(contract, tally.model, label, rule).inc(count)
-        for (label, rule), count in tally.skipped.items():
-            metrics.skipped.labels(contract, tally.model, label, rule).inc(count)
-        metrics.proved.labels(contract, tally.model, topic).inc(tally.proved)
+        for model, counts in tally.models.items():
+            by_outcome = (counts.passed, counts.blocked, counts.warned, counts.tombstones)
+            for outcome, count in zip(OUTCOMES, by_outcome, strict=True):
+                if count:
+                    metrics.records.labels(contract, model, topic, outcome).inc(count)
+            for version, count in counts.by_version.items() if self._older else ():
+                metrics.by_version.labels(contract, model, topic, version).inc(count)
+            for (label, rule), count in counts.violations.items():
+                metrics.violations.labels(contract, model, label, rule).inc(count)
+            for (label, rule), count in counts.skipped.items():
+                metrics.skipped.labels(contract, model, label, rule).inc(count)
+            metrics.proved.labels(contract, model, topic).inc(counts.proved)
         batch_seconds = metrics.batch_seconds.labels(contract, topic)
         for _, seconds in tally.batches:
             batch_seconds.observe(seconds)

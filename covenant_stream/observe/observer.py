@@ -1,54 +1,47 @@
 """What a gate tells those who watch it: metrics, the stats file, the summary."""
 
 import os
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Any
 
-from covenant_stream.contract.model import Contract
+from covenant_stream.contract.model import UNKNOWN_MODEL, Contract
 from covenant_stream.engine.batch import Origins
-from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.quality import Measured
+from covenant_stream.engine.verdict import Outcome, PartOutcome
 from covenant_stream.unique.window import Window
-
-if TYPE_CHECKING:
-    from covenant_stream.engine.quality import Measured
 
 
 def new_run_id() -> str:
     return os.urandom(6).hex()
 
 
-def per_rule(violations: Counter[tuple[str, str]], most: int | None = None) -> list[dict[str, str | int]]:
-    """Counts by label and rule as JSON, the largest first."""
+def per_rule(violations: Counter[tuple[str, str, str]], enforced: str) -> list[dict[str, Any]]:
+    """`Tally.violations` as JSON, the largest first. Under `select`, each entry names its model."""
     return [
-        {"field": label, "rule": rule, "count": count}
-        for (label, rule), count in violations.most_common(most)
+        ({} if model == enforced else {"model": model}) | {"field": label, "rule": rule, "count": count}
+        for (model, label, rule), count in violations.most_common()
     ]
 
 
 @dataclass(slots=True)
-class Tally:
-    """One contract version's verdicts since the last commit. Each record is in exactly one count."""
+class Counts:
+    """What became of one model's records. Each record is in exactly one of the first four counts."""
 
-    contract: Contract
-    model: str
     passed: int = 0
     blocked: int = 0
     warned: int = 0
     tombstones: int = 0
     proved: int = 0
     violations: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By label and rule."""
+    """By label and rule, as is `skipped`."""
     blocking_violations: int = 0
     skipped: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """As in `Outcome`."""
-    batches: list[tuple[int, float]] = field(default_factory=list)
-    """The size of each batch, and the seconds that judging it took."""
-    origins: list[Origins] = field(default_factory=list)
-    measured: "Measured | None" = None
-    """Only if the model has quality thresholds or SLAs."""
+    by_version: Counter[str] = field(default_factory=Counter)
+    """The records that went on, by the version that passed them."""
+    measured: Measured = field(default_factory=Measured)
     shadow_records: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By the live contract's verdict and the candidate's."""
     shadow_violations: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -57,29 +50,61 @@ class Tally:
     def records(self) -> int:
         return self.passed + self.blocked + self.warned + self.tombstones
 
-    def add(self, outcome: Outcome, seconds: float) -> None:
-        found = [violation for verdict in outcome.verdicts for violation in verdict.violations]
+    def add(self, part: PartOutcome) -> None:
+        found = [violation for verdict in part.verdicts for violation in verdict.violations]
         self.violations.update(map(attrgetter("label", "rule"), found))
         self.blocking_violations += sum([violation.count for violation in found if violation.blocks])
         for violation in found:
             if violation.count > 1:
                 self.violations[violation.label, violation.rule] += violation.count - 1
-        blocked = sum(map(attrgetter("blocked"), outcome.verdicts))
+        blocked = sum(map(attrgetter("blocked"), part.verdicts))
         self.blocked += blocked
-        self.warned += len(outcome.verdicts) - blocked
-        self.tombstones += outcome.tombstones
-        self.passed += outcome.count - outcome.tombstones - len(outcome.verdicts)
-        self.proved += outcome.proved
-        if outcome.skipped:
-            self.skipped.update(outcome.skipped)
+        self.warned += len(part.verdicts) - blocked
+        self.tombstones += part.tombstones
+        self.passed += part.records - part.tombstones - len(part.verdicts)
+        self.proved += part.proved
+        self.skipped.update(part.skipped)
+        if (went_on := part.records - blocked) and part.scope.model.name != UNKNOWN_MODEL:
+            self.by_version[part.scope.contract.version] += went_on
+
+
+@dataclass(slots=True)
+class Tally:
+    """The verdicts given since the last commit, while one contract was in force."""
+
+    contract: Contract
+    model: str
+    """As `Contract.model_name` gives it."""
+    models: defaultdict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))
+    batches: list[tuple[int, float]] = field(default_factory=list)
+    """The size of each batch, and the seconds that judging it took."""
+    origins: list[Origins] = field(default_factory=list)
+
+    @property
+    def records(self) -> int:
+        return sum(counts.records for counts in self.models.values())
+
+    def add(self, outcome: Outcome, seconds: float) -> None:
+        for part in outcome.parts:
+            self.models[part.scope.model.name].add(part)
         self.batches.append((outcome.count, seconds))
+        self.origins.append(outcome.origins)
+
+    def violations(self) -> Counter[tuple[str, str, str]]:
+        """By model, label and rule."""
+        return Counter(
+            {(name, *key): n for name, each in self.models.items() for key, n in each.violations.items()}
+        )
 
 
 class Observer:
     """Override what you need. Calls come from the thread that runs the gate."""
 
     def contract_live(self, contract: Contract, model: str) -> None:
-        """At the start, and after each good reload."""
+        """At the start, and after each good reload. `model` is as `Contract.model_name` gives it."""
+
+    def older_versions_live(self, older: Sequence[Contract]) -> None:
+        """These versions are now accepted beside the contract in force."""
 
     def reload_refused(self, kept: Contract, reason: str) -> None:
         """The file changed, but `kept` stays in force."""

@@ -5,14 +5,15 @@ events are exported as times, of which the latest wins, and counters carry a `ru
 """
 
 import time
+from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from covenant_stream.clock import now_ms
 from covenant_stream.contract.model import Contract
-from covenant_stream.engine.quality import BREACHED, Question, has_promises
-from covenant_stream.observe.observer import Observer, Tally, new_run_id
-from covenant_stream.observe.promises import Promises
+from covenant_stream.engine.quality import BREACHED, Question
+from covenant_stream.observe.observer import Counts, Observer, Tally
+from covenant_stream.observe.promises import Promises, follow_models
 from covenant_stream.unique.window import Window
 
 _ROUTE = ("contract", "model", "topic")
@@ -41,6 +42,14 @@ class PromiseFamilies:
         self.since = moment("watched_since", "When this run began to watch a term.", "run", "term")
         self.until = moment("watched_until", "When this run was last able to read its input.", "run", "term")
         self.last_violation = moment("last_violation", "When a rule was last broken.", "field", "rule")
+        self.last_accepted = moment("last_accepted", "When an older version last passed a record.", "version")
+        self.sunset = gauge(
+            "sunset_timestamp_seconds",
+            "When an accepted older version stops passing.",
+            "contract",
+            "topic",
+            "version",
+        )
         self.breached = gauge("promise_breached", "1 if this process sees a breach.", *_ROUTE, "clause")
         self.breaker_open = gauge("breaker_open", "1 while the breaker pauses a route.", "contract", "topic")
         self.breaker_trips = counter("breaker_trips", "Times the breaker has opened.", "contract", "topic")
@@ -58,42 +67,50 @@ class PromiseFamilies:
 class PromiseMetrics(Observer):
     def __init__(self, families: PromiseFamilies, topic: str) -> None:
         self._families, self._topic = families, topic
-        self._route = ("", "", topic)
-        self._promises: Promises | None = None
-        self._run = ""
+        self._contract_id = ""
+        self._models: list[str] = []
+        self._older: Sequence[Contract] = ()
+        self._promises: dict[str, Promises] = {}
         self._breaker_open: bool | None = None
         self._candidate: Contract | None = None
         self._shown: dict[tuple[Gauge, tuple[str, ...]], float] = {}
         self._next_publication = 0.0
 
     def contract_live(self, contract: Contract, model: str) -> None:
-        route, self._route = self._route, (contract.id, model, self._topic)
-        if not has_promises(contract.model(model)):
-            self._promises = None
-        else:
-            if self._promises is None or route != self._route:
-                self._promises, self._run = Promises(), new_run_id()
-            self._promises.follow(contract, model, now_ms())
-            for question in self._promises.meter.questions:
-                self._count(question, 0, 0)
+        before = self._promises if contract.id == self._contract_id else {}
+        self._contract_id, self._models = contract.id, [each.name for each in contract.enforced(model)]
+        self._promises = follow_models(before, contract, model, now_ms())
+        for name, promises in self._promises.items():
+            for question in promises.meter.questions:
+                self._count(name, question, 0, 0)
+        self._publish()
+
+    def older_versions_live(self, older: Sequence[Contract]) -> None:
+        self._older = older
         self._publish()
 
     def committed(self, tally: Tally, window: Window | None) -> None:
-        families, route = self._families, (tally.contract.id, tally.model, self._topic)
-        for broken in tally.violations:
-            families.last_violation.labels(*route, *broken).set_to_current_time()
-        for verdicts, count in tally.shadow_records.items():
-            families.shadow_records.labels(*route, *verdicts).inc(count)
-        for broken, count in tally.shadow_violations.items():
-            families.shadow_violations.labels(*route, *broken).inc(count)
-        if self._promises and tally.measured and tally.records and route == self._route:
-            self._promises.delivered(tally.measured, now_ms())
-            for question, asked in tally.measured.asked.items():
-                self._count(question, tally.measured.matched[question], asked)
+        families = self._families
+        for name, counts in tally.models.items():
+            route = (tally.contract.id, name, self._topic)
+            for broken in counts.violations:
+                families.last_violation.labels(*route, *broken).set_to_current_time()
+            for version in counts.by_version.keys() - {tally.contract.version}:
+                families.last_accepted.labels(*route, version).set_to_current_time()
+            for verdicts, count in counts.shadow_records.items():
+                families.shadow_records.labels(*route, *verdicts).inc(count)
+            for broken, count in counts.shadow_violations.items():
+                families.shadow_violations.labels(*route, *broken).inc(count)
+        if tally.records and tally.contract.id == self._contract_id:
+            for name, promises in self._promises.items():
+                measured = tally.models.get(name, Counts()).measured
+                promises.committed(measured, now_ms())
+                for question, asked in measured.asked.items():
+                    self._count(name, question, measured.matched[question], asked)
 
     def idle(self) -> None:
-        if self._promises:
-            self._promises.until_ms = now_ms()
+        for promises in self._promises.values():
+            promises.until_ms = now_ms()
 
     def tick(self) -> None:
         if self._promises and time.monotonic() >= self._next_publication:
@@ -101,23 +118,25 @@ class PromiseMetrics(Observer):
 
     def breaker_closed(self, cause: str | None) -> None:
         self._breaker_open = False
-        self._families.breaker_trips.labels(self._route[0], self._topic)
+        self._families.breaker_trips.labels(self._contract_id, self._topic)
         self._publish()
 
     def breaker_opened(self, reason: str) -> None:
         self._breaker_open = True
-        self._families.breaker_trips.labels(self._route[0], self._topic).inc()
+        self._families.breaker_trips.labels(self._contract_id, self._topic).inc()
         self._publish()
 
     def shadow_live(self, candidate: Contract) -> None:
         self._candidate = candidate
         for verdicts in (("passed", "passed"), ("passed", "blocked"), ("blocked", "passed")):
-            self._families.shadow_records.labels(*self._route, *verdicts)
+            for name in self._models:
+                self._families.shadow_records.labels(self._contract_id, name, self._topic, *verdicts)
         self._publish()
 
-    def _count(self, question: Question, matched: int, asked: int) -> None:
+    def _count(self, model: str, question: Question, matched: int, asked: int) -> None:
+        run = (self._contract_id, model, self._topic, self._promises[model].run)
         for answer, count in (("true", matched), ("false", asked - matched)):
-            self._families.rows.labels(*self._route, self._run, *question, answer).inc(count)
+            self._families.rows.labels(*run, *question, answer).inc(count)
 
     def _publish(self) -> None:
         self._next_publication = time.monotonic() + _PUBLISH_SECONDS
@@ -128,13 +147,17 @@ class PromiseMetrics(Observer):
             gauge.remove(*labels)
 
     def _readings(self) -> dict[tuple[Gauge, tuple[str, ...]], float]:
-        families, route, topic = self._families, self._route, self._topic
+        families, contract_id, topic = self._families, self._contract_id, self._topic
         readings: dict[tuple[Gauge, tuple[str, ...]], float] = {}
         if self._breaker_open is not None:
-            readings[families.breaker_open, (route[0], topic)] = self._breaker_open
+            readings[families.breaker_open, (contract_id, topic)] = self._breaker_open
         if candidate := self._candidate:
-            readings[families.shadow_info, (route[0], topic, candidate.version, candidate.hash)] = 1
-        if promises := self._promises:
+            readings[families.shadow_info, (contract_id, topic, candidate.version, candidate.hash)] = 1
+        for older in self._older:
+            if older.sunset_ms is not None:
+                readings[families.sunset, (contract_id, topic, older.version)] = older.sunset_ms / 1000
+        for name, promises in self._promises.items():
+            route = (contract_id, name, topic)
             # Before `until`, so that a scrape in between does not pair a new clock with an old delivery.
             readings[families.last_delivery, route] = (promises.last_delivery_ms or 0) / 1000
             if promises.meter.event_keys:
@@ -142,8 +165,8 @@ class PromiseMetrics(Observer):
                 # 0 means none, so an event from before 1970 shows as its first second.
                 readings[families.newest_event, route] = 0 if newest is None else max(newest / 1000, 1)
             for term, since_ms in promises.since_ms.items():
-                readings[families.since, (*route, self._run, term)] = since_ms / 1000
-                readings[families.until, (*route, self._run, term)] = promises.until_ms / 1000
+                readings[families.since, (*route, promises.run, term)] = since_ms / 1000
+                readings[families.until, (*route, promises.run, term)] = promises.until_ms / 1000
             for standing in promises.standings():
                 readings[families.breached, (*route, standing.clause)] = standing.state == BREACHED
         return readings

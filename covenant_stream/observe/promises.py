@@ -4,9 +4,11 @@ This is one process's view. Alerts work from the counters instead, which add up 
 """
 
 from collections import deque
+from collections.abc import Mapping
 
 from covenant_stream.contract.model import Contract
-from covenant_stream.engine.quality import UNKNOWN, Measured, Meter, Standing, age_standing
+from covenant_stream.engine.quality import UNKNOWN, Measured, Meter, Standing, age_standing, has_promises
+from covenant_stream.observe.observer import new_run_id
 
 QUALITY, FRESHNESS, MAX_SILENCE = "quality", "freshness", "max_silence"
 _SLICES = 60
@@ -17,6 +19,7 @@ class Promises:
     """Times are milliseconds since 1970. It outlives a reload."""
 
     def __init__(self) -> None:
+        self.run = new_run_id()
         self.since_ms: dict[str, int] = {}
         """When each term that is in force began to be watched."""
         self.until_ms = 0
@@ -36,6 +39,12 @@ class Promises:
         self.until_ms = self.until_ms or now_ms
         if not sla.freshness_ms:
             self.newest_event_ms = None
+
+    def committed(self, measured: Measured, now_ms: int) -> None:
+        """Records of other models show that the gate can read, and so that this one is silent."""
+        self.until_ms = now_ms
+        if measured.rows:
+            self.delivered(measured, now_ms)
 
     def delivered(self, measured: Measured, now_ms: int) -> None:
         self.last_delivery_ms = self.until_ms = now_ms
@@ -79,3 +88,17 @@ class Promises:
     def _slide(self) -> None:
         while self._slices and self._slices[0][0] < self.until_ms - self._window_ms:
             self._slices.popleft()
+
+
+def follow_models(
+    before: Mapping[str, Promises], contract: Contract, model: str, now_ms: int
+) -> dict[str, Promises]:
+    """By name, for each enforced model that has promises. Those of `before` keep what they have seen."""
+    following = {
+        each.name: before.get(each.name) or Promises()
+        for each in contract.enforced(model)
+        if has_promises(each)
+    }
+    for name, promises in following.items():
+        promises.follow(contract, name, now_ms)
+    return following

@@ -3,19 +3,19 @@
 import logging
 import os
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from covenant_stream.clock import now_ms, utc_stamp
-from covenant_stream.contract.model import Contract
-from covenant_stream.contract.wording import counted, printable
-from covenant_stream.engine.quality import has_promises
+from covenant_stream.contract.model import EVERY_MODEL, UNKNOWN_MODEL, Contract
+from covenant_stream.contract.wording import counted, counts_in_words, printable
 from covenant_stream.errors import CovenantError
-from covenant_stream.observe.observer import Observer, Tally, per_rule
-from covenant_stream.observe.promises import Promises
+from covenant_stream.observe.observer import Counts, Observer, Tally, per_rule
+from covenant_stream.observe.promises import Promises, follow_models
 from covenant_stream.unique.window import Window
 
 log = logging.getLogger(__name__)
@@ -32,17 +32,28 @@ class Totals(Observer):
 
     def __init__(self) -> None:
         self.records = self.blocked = self.warned = self.checks_skipped = 0
-        self._blocking_violations = 0
+        self._blocking_violations = self.unjudged = 0
+        self.by_model: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.by_version: Counter[str] = Counter()
+        self.accepts_older = False
 
     def contract_live(self, contract: Contract, model: str) -> None:
         self.contract, self.model = contract, model
 
     def committed(self, tally: Tally, window: Window | None) -> None:
-        self.records += tally.records
-        self.blocked += tally.blocked
-        self.warned += tally.warned
-        self.checks_skipped += tally.skipped.total()
-        self._blocking_violations += tally.blocking_violations
+        for name, counts in tally.models.items():
+            self.records += counts.records
+            self.blocked += counts.blocked
+            self.warned += counts.warned
+            self.checks_skipped += counts.skipped.total()
+            self._blocking_violations += counts.blocking_violations
+            self.by_model[name].update(records=counts.records, blocked=counts.blocked, warned=counts.warned)
+            self.by_version.update(counts.by_version)
+            self.unjudged += counts.passed if name == UNKNOWN_MODEL else 0
+
+    def older_versions_live(self, older: Sequence[Contract]) -> None:
+        self.accepts_older = True
+        self.by_version.update({each.version: 0 for each in (self.contract, *older)})
 
     @property
     def over_budget(self) -> bool:
@@ -53,10 +64,14 @@ class Totals(Observer):
         contract = self.contract
         partial = f" (partial: {counted(len(contract.unenforced), 'term')} not enforced)"
         skipped = f", {counted(self.checks_skipped, 'check')} skipped for Debezium placeholders"
+        by_model = {name: counts["records"] for name, counts in self.by_model.items() if counts["records"]}
         return printable(
             f"covenant gate [{contract.id} v{contract.version}, model {self.model}]: {self.records} records, "
             f"{self.records - self.blocked} passed, {self.blocked} blocked, {self.warned} warned"
             + (skipped if self.checks_skipped else "")
+            + (f"; by model: {counts_in_words(by_model)}" if self.model == EVERY_MODEL and by_model else "")
+            + (f"; {self.unjudged} of no known model went on unjudged" if self.unjudged else "")
+            + (f"; passed by version: {counts_in_words(self.by_version)}" if self.accepts_older else "")
             + (partial if contract.unenforced else "")
         )
 
@@ -68,21 +83,19 @@ class StatsFile(Totals):
         super().__init__()
         self._path = path
         self._started = self._written = time.time()
-        self._per_rule: Counter[tuple[str, str]] = Counter()
+        self._per_rule: Counter[tuple[str, str, str]] = Counter()
         self._batches: deque[tuple[int, float]] = deque(maxlen=_TIMED_BATCHES)
         self._recent: deque[dict[str, int]] = deque(maxlen=_BUCKETS)
         self._bucket = -1
         self._ever_written = self._failing = False
-        self._promises: Promises | None = None
+        self._promises: dict[str, Promises] = {}
         self._breaker: dict[str, Any] = {}
         self._candidate: Contract | None = None
         self._shadow: Counter[tuple[str, str]] = Counter()
 
     def contract_live(self, contract: Contract, model: str) -> None:
         super().contract_live(contract, model)
-        self._promises = (self._promises or Promises()) if has_promises(contract.model(model)) else None
-        if self._promises:
-            self._promises.follow(contract, model, now_ms())
+        self._promises = follow_models(self._promises, contract, model, now_ms())
         if not self._ever_written:
             self._write()
 
@@ -97,19 +110,20 @@ class StatsFile(Totals):
         self._breaker = {"open": False, "trips": self._breaker.get("trips", 0)}
 
     def idle(self) -> None:
-        if self._promises:
-            self._promises.until_ms = now_ms()
+        for promises in self._promises.values():
+            promises.until_ms = now_ms()
 
     def committed(self, tally: Tally, window: Window | None) -> None:
         super().committed(tally, window)
-        self._per_rule.update(tally.violations)
+        self._per_rule.update(tally.violations())
         self._batches.extend(batch for batch in tally.batches if batch[0])
         bucket = self._current_bucket()
         bucket["records"] += tally.records
-        bucket["blocked"] += tally.blocked
-        self._shadow.update(tally.shadow_records)
-        if self._promises and tally.measured and tally.records:
-            self._promises.delivered(tally.measured, now_ms())
+        for counts in tally.models.values():
+            bucket["blocked"] += counts.blocked
+            self._shadow.update(counts.shadow_records)
+        for name, promises in self._promises.items() if tally.records else ():
+            promises.committed(tally.models.get(name, Counts()).measured, now_ms())
 
     def tick(self) -> None:
         if abs(time.time() - self._written) < _WRITE_SECONDS:
@@ -154,7 +168,7 @@ class StatsFile(Totals):
             "blocked": self.blocked,
             "warned": self.warned,
             "p99_validate_micros": self._p99_micros(),
-            "per_rule": per_rule(self._per_rule),
+            "per_rule": per_rule(self._per_rule, self.model),
             "recent": list(self._recent),
             **self._optional_keys(),
         }
@@ -162,7 +176,15 @@ class StatsFile(Totals):
     def _optional_keys(self) -> dict[str, Any]:
         keys: dict[str, Any] = {}
         if self._promises:
-            keys["promises"] = [standing.as_json() for standing in self._promises.standings()]
+            keys["promises"] = [
+                standing._replace(model=name if self.model == EVERY_MODEL else None).as_json()
+                for name, promises in self._promises.items()
+                for standing in promises.standings()
+            ]
+        if self.model == EVERY_MODEL:
+            keys["by_model"] = self.by_model
+        if self.accepts_older:
+            keys["passed_by_version"] = self.by_version
         if self.checks_skipped:
             keys["checks_skipped"] = self.checks_skipped
         if self._breaker:

@@ -6,7 +6,7 @@ delivered. That is what lets `history` speak for a worker that was killed.
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -75,7 +75,7 @@ class Trail(Observer):
         self._unstored = False
         self._counted: tuple[Contract, str] | None = None
         self._counts: Counter[str] = Counter()
-        self._violations: Counter[tuple[str, str]] = Counter()
+        self._violations: Counter[tuple[str, str, str]] = Counter()
         self._spans: Spans = {}
         self._counted_since = ""
         self._next_counts = 0.0
@@ -87,6 +87,10 @@ class Trail(Observer):
         self._live = (contract, model)
         self._announced.clear()
         self._write("contract_live", source=_text(contract.source), text=contract.text)
+
+    def older_versions_live(self, older: Sequence[Contract]) -> None:
+        accepted = [{"version": each.version, "hash": each.hash, "text": each.text} for each in older]
+        self._write("also_accepted", versions=accepted)
 
     def reload_refused(self, kept: Contract, reason: str) -> None:
         self._write("reload_refused", reason=_text(reason)[:_REASON_LIMIT])
@@ -125,8 +129,9 @@ class Trail(Observer):
             self._write_counts()
         if self._counted is None:
             self._counted, self._counted_since = (tally.contract, tally.model), _now()
-        self._counts.update({name: getattr(tally, name) for name in OUTCOMES})
-        self._violations.update(tally.violations)
+        for counts in tally.models.values():
+            self._counts.update({name: getattr(counts, name) for name in OUTCOMES})
+        self._violations.update(tally.violations())
         _widen(self._spans, _spans(tally.origins))
 
     def aborted(self, tallies: Collection[Tally]) -> None:
@@ -166,7 +171,7 @@ class Trail(Observer):
             counted,
             since=self._counted_since,
             **counts,
-            per_rule=per_rule(self._violations),
+            per_rule=per_rule(self._violations, counted[1]),
             offsets=_listed(self._spans),
         )
         self._counts, self._violations, self._spans = Counter(), Counter(), {}

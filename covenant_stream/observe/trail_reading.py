@@ -23,6 +23,7 @@ _TEXTS = ("run", "ts", "event", "contract_id", "contract_version", "contract_has
 _COMMON = dict.fromkeys(_TEXTS, str) | {"seq": int}
 _SHAPES: dict[str, dict[str, Any]] = {
     "contract_live": {"text": str},
+    "also_accepted": {"versions": [{"version": str, "hash": str, "text": str}]},
     "reload_refused": {"reason": str},
     "breaker_opened": {"reason": str},
     "breaker_closed": {"cause": str},

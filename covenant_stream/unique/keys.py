@@ -1,17 +1,19 @@
 """The claim stage: makes each row's unique keys, asks a window about them, and reports the repeats."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from covenant_stream.contract.model import Field, Steps, UniqueWindow, type_of
+from covenant_stream.contract.model import Steps, UniqueWindow, type_of
 from covenant_stream.contract.wording import as_json, shortened
+from covenant_stream.engine.batch import picked
 from covenant_stream.engine.judge import Input, Judge
-from covenant_stream.engine.judgement import Judgement
+from covenant_stream.engine.judgement import Judgement, Part
 from covenant_stream.engine.places import Place
 from covenant_stream.engine.rows import Rows, values_at
-from covenant_stream.engine.verdict import Outcome, Violation
+from covenant_stream.engine.verdict import Outcome, Scope, Violation
 from covenant_stream.unique.window import Claims, Duplicate, KeyColumn, Window
 
 _AFTER_ALL_FIELDS = 1 << 30
@@ -20,11 +22,11 @@ _AFTER_ALL_FIELDS = 1 << 30
 class _KeyPart:
     """One field of a unique key."""
 
-    def __init__(self, steps: Steps, judge: Judge) -> None:
+    def __init__(self, steps: Steps, places: Mapping[Any, Place]) -> None:
         self._steps = steps
         self.keys = tuple(name for name, _ in steps)
         self.field = steps[-1][1]
-        self.place = judge.record_check.places[self.keys]
+        self.place = places[self.keys]
         self._type = type_of(self.field)
 
     def encode(self, rows: Rows) -> list[bytes | None]:
@@ -52,12 +54,19 @@ class _KeyPart:
 class UniqueKey:
     """A field marked `unique`, or one entry of `unique_together`."""
 
-    def __init__(self, rule: str, parts: Sequence[_KeyPart], place: Place, order: int) -> None:
+    def __init__(self, rule: str, parts: Sequence[_KeyPart], place: Place, order: int, scope: Scope) -> None:
+        self.scope = scope
         self.rule, self.parts, self.blocks, self._order = rule, parts, place.blocks, order
         self.label = ", ".join(part.place.label for part in parts)
         # Sorted, so that listing a composite key's fields in another order keeps its claims.
         self._sorted_parts = sorted(parts, key=lambda part: part.keys)
         self.name = f"{rule} {as_json([part.keys for part in self._sorted_parts])}"
+        if scope.contract.select and not (rule == "unique" and parts[0].field.shared):
+            self.name += f" of {as_json(scope.model.name)}"
+
+    def rows_in(self, part: Part) -> Rows | None:
+        """None for a Kafka key or header, where the input has none."""
+        return part.outer if self.parts[0].keys[0] in self.scope.model.outer_root.fields else part.rows
 
     def encode(self, rows: Rows) -> list[bytes | None]:
         columns = [part.encode(rows) for part in self._sorted_parts]
@@ -68,11 +77,12 @@ class UniqueKey:
             for parts in zip(*columns, strict=True)
         ]
 
-    def column(self, encoded: Sequence[Any]) -> KeyColumn:
-        indexes: Sequence[int] = range(len(encoded))
-        if not all(encoded):
-            indexes = [index for index in indexes if encoded[index] is not None]
-            encoded = [encoded[index] for index in indexes]
+    def column(
+        self, encoded: Sequence[Any], indexes: Sequence[int], ceded: Collection[int] = ()
+    ) -> KeyColumn:
+        if ceded or not all(encoded):
+            kept = [at for at, key in enumerate(encoded) if key is not None and at not in ceded]
+            encoded, indexes = picked(encoded, kept), picked(indexes, kept)
         return KeyColumn(self.name, b"".join(map(xxh3_128_digest, encoded)), indexes, self.blocks)
 
     def violation(self, record: Any, repeat: Duplicate) -> Violation:
@@ -92,37 +102,43 @@ class UniqueKey:
 
 
 def unique_keys(judge: Judge) -> list[UniqueKey]:
-    def singles(parent: Field, above: Steps) -> Iterator[UniqueKey]:
-        for name, field in parent.fields.items():
-            steps = (*above, (name, field))
-            if field.unique:
-                part = _KeyPart(steps, judge)
-                yield UniqueKey("unique", [part], part.place, part.place.order)
-            yield from singles(field, steps)
-
-    model = judge.model
-    found = list(singles(model.root, ()))
-    for paths in model.unique_together:
-        parts = [_KeyPart(steps, judge) for steps in map(model.root.locate, paths) if steps]
-        found.append(UniqueKey("unique_together", parts, judge.record_check.places[()], _AFTER_ALL_FIELDS))
+    """Of every model and version that the judge enforces."""
+    found = []
+    for each in judge.model_judges:
+        model, places = each.scope.model, each.key_and_headers.places | each.record_check.places
+        for steps in (*model.root.descendants(), *model.outer_root.descendants()):
+            if steps[-1][1].unique:
+                part = _KeyPart(steps, places)
+                found.append(UniqueKey("unique", [part], part.place, part.place.order, each.scope))
+        for paths in model.unique_together:
+            parts = [_KeyPart(steps, places) for steps in map(model.root.locate, paths) if steps]
+            found.append(UniqueKey("unique_together", parts, places[()], _AFTER_ALL_FIELDS, each.scope))
     return found
 
 
 def claim_keys(keys: Sequence[UniqueKey], judgement: Judgement, window: Window) -> None:
     """Stages the claims in the window. If that raises `UnavailableError`, nothing was staged."""
-    rows, decoded = judgement.rows, judgement.rows.decoded
-    if not (keys and rows.count):
+    asked = [
+        (key, part, rows)
+        for part in judgement.parts
+        for key in keys
+        if key.scope is part.scope and (rows := key.rows_in(part)) and rows.count
+    ]
+    if not asked:
         return
-    columns = [key.column(key.encode(rows)) for key in keys]
+    columns = [key.column(key.encode(rows), part.indexes, part.ceded) for key, part, rows in asked]
+    releasing = [part.indexes[at] for part in judgement.parts for at in part.rows.decoded.releasing]
+    replacing = [part.indexes[at] for part in judgement.parts for at in part.rows.decoded.replacing]
     repeats = window.claim(
-        Claims(columns, rows.origins, judgement.blocked(), decoded.releasing, decoded.replacing)
+        Claims(columns, judgement.origins, judgement.blocked(), set(releasing), set(replacing))
     )
-    records = dict(rows.read(sorted({repeat.record for repeat in repeats})))
-    for repeat in repeats:
-        judgement.add(repeat.record, keys[repeat.column].violation(records[repeat.record], repeat))
-    for names in decoded.withheld.values():
-        lacking = [key for key in keys if any(part.keys[0] in names for part in key.parts)]
-        judgement.skipped.update((key.label, key.rule) for key in lacking)
+    for number, (key, part, rows) in enumerate(asked):
+        own = {bisect_left(part.indexes, each.record): each for each in repeats if each.column == number}
+        for index, record in rows.read(list(own)):
+            part.add(index, key.violation(record, own[index]))
+        for index, names in part.rows.decoded.withheld.items():
+            if any(each.keys[0] in names for each in key.parts):
+                part.skipped.append((index, key.label, key.rule))
 
 
 def memory_window(limits: UniqueWindow | None) -> Window:
@@ -137,13 +153,14 @@ class UniqueJudge:
 
     def __init__(self, judge: Judge, *, unique: bool = True, expiring: bool = True) -> None:
         """A window that is not `expiring` checks a file: it keeps every key, even those of blocked rows."""
-        self.contract, self.model, self._judge = judge.contract, judge.model, judge
+        self.plain = judge
+        """The judge of all rules but uniqueness."""
         self.keys = unique_keys(judge) if unique else []
         limits = judge.contract.policy.unique_window if expiring else None
         self._window = memory_window(limits) if self.keys else None
 
     def judge(self, batch: Input) -> Outcome:
-        judgement = self._judge.examine(batch)
+        judgement = self.plain.examine(batch)
         if self._window is not None:
             claim_keys(self.keys, judgement, self._window)
             self._window.commit()

@@ -15,7 +15,7 @@ CONTRACT = contract_of("a: {type: string, required: true}, l: {type: array, item
 
 def render(payload, contract=CONTRACT, omit_payload=False, **options):
     (verdict,) = judged(contract, payload).verdicts
-    return EnvelopeWriter(contract, "m", omit_payload).render(verdict, 7, 86_400_000, **options)
+    return EnvelopeWriter(contract, omit_payload).render(verdict, 7, 86_400_000, **options)
 
 
 def original(envelope):

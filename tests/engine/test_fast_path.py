@@ -140,7 +140,7 @@ def test_lengths_are_counted_only_as_far_as_the_data_goes():
     line = json.dumps(dict.fromkeys(names, "short")).encode()
     judge = taught(contract, line)
     assert judge_lines(judge, line + b"\n", 1, 0)[0].proved == 1
-    assert judge._accelerators[Prover]._layers[0].programsize < 20_000
+    assert judge.model_judges[0]._accelerators[Prover]._layers[0].programsize < 20_000
     assert grammar.expanded_size(r"a(?:[b\]]c{2,5}){3}\x7b") == 1 + (1 + 5) * 3 + 1
 
 
@@ -151,7 +151,7 @@ def test_endless_new_layouts_are_capped():
     for _ in range(20):
         run = "".join(json.dumps(dict.fromkeys(chance.sample(names, 12), 1)) + "\n" for _ in range(500))
         assert not judge_lines(judge, run.encode(), 0, 0)[0].verdicts
-    assert len(judge._accelerators[Prover]._layout._orders) == 32
+    assert len(judge.model_judges[0]._accelerators[Prover]._layout._orders) == 32
 
 
 def test_real_nested_events_are_proved(corpus):

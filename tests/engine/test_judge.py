@@ -225,7 +225,7 @@ def test_key_digests_stay_as_stored_windows_have_them():
     encoded = [key.encode(Values([{"a": "é", "b": 1.5}], Origins([0], 0)))[0] for key in keys]
     assert encoded == ["é".encode(), "2:é5:15e-1".encode()]
     assert [key.name for key in keys] == ['unique [["a"]]', 'unique_together [["a"],["b"]]']
-    assert keys[0].column([b""]).digests.hex() == "99aa06d3014798d86001c324468d497f"
+    assert keys[0].column([b""], [0]).digests.hex() == "99aa06d3014798d86001c324468d497f"
 
 
 @pytest.mark.parametrize(("policy", "override"), [("block", "warn"), ("warn", "block")])

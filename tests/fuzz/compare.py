@@ -35,6 +35,9 @@ def contract_and_records(chance):
     while contract is None:
         model, make = generate.fields(chance)
         document = {"covenant": 1, "id": "fuzz", "version": "1.0.0", "models": {"fuzz": model}}
+        if chance.random() < 0.2:
+            tag, models, make = generate.tagged(chance, 0)
+            document |= {"select": {"field": tag}, "models": dict(zip("ab", models, strict=True))}
         contract, _ = lint_contract(generate.write(document), "generated")
     style = chance.choice([(",", ":"), (", ", ": "), (" , ", " : ")])
     ascii_only = chance.random() < 0.5

@@ -208,6 +208,9 @@ def _typed(chance, kind, depth, repeated):
         return _sometimes(chance, 0.1, allowed=[[True]]), lambda: chance.random() < 0.7
     if kind == "object":
         return fields(chance, depth + 1, repeated)
+    if kind == "any" and chance.random() < 0.4:
+        tag, objects, make = tagged(chance, depth + 1)
+        return {"select": tag, "one_of": [{"type": "object", **terms} for terms in objects]}, make
     if kind == "any" and chance.random() < 0.5:
         kinds = chance.sample(["string", "integer", "boolean", "array"], 2)
         variants = [(name, *_typed(chance, name, depth + 1, True)) for name in kinds]
@@ -249,6 +252,23 @@ def fields(chance, depth=0, repeated=False):
         return dict(entries)
 
     return {"strict": strict, "fields": {name: terms for name, (terms, _) in members.items()}}, make
+
+
+def tagged(chance, depth):
+    """A tag's name, two objects that it tells apart, and a function that gives values near them."""
+    tag, values = chance.choice(["tag", "é.t"]), chance.choice([["x", "é", 'q"'], [0, 1, 10], [True, False]])
+    objects = [fields(chance, depth, repeated=depth > 0) for _ in range(2)]
+    for (terms, _), when in zip(objects, (values[:1], values[1:]), strict=True):
+        terms["when"] = when
+        if depth == 0:
+            terms["fields"][tag] = {"type": "any"}
+
+    def make():
+        terms, make_object = chance.choice(objects)
+        value = chance.choice(terms["when"] if chance.random() < 0.9 else [*values, Raw("1.0"), None, "y"])
+        return {tag: value} | make_object() if chance.random() < 0.7 else make_object() | {tag: value}
+
+    return tag, [terms for terms, _ in objects], make
 
 
 def write(value, comma=",", colon=":", ascii_only=False):

@@ -29,7 +29,7 @@ def order(number, currency="JPY", **more):
 def envelopes(text, payloads, topic=None, now_ms=NOW_MS):
     """Those of the payloads that break the contract. With a topic, each row is an offset of it."""
     contract = parse_contract(text)
-    writer = EnvelopeWriter(contract, contract.model().name)
+    writer = EnvelopeWriter(contract)
     outcome = Judge(contract).judge(Batch(payloads, Origins(range(len(payloads)), now_ms)))
     return [
         writer.render(

@@ -188,7 +188,7 @@ class Reading:
         parsed = contract and parse_contract(contract, "contract.yaml")
         self.decoder = self.decoders.for_model(parsed and parsed.model())
         if parsed:
-            self._judge = UniqueJudge(Judge(parsed, decoder=self.decoder))
+            self._judge = UniqueJudge(Judge(parsed, decoder_for=self.decoders.for_model))
         self._offset = 0
 
     def batch(self, records):

@@ -69,6 +69,9 @@ def command(
 
     tune_for_throughput()
     contract = load_contract(settings["contract"], allow_unenforced=settings["allow_unenforced"])
+    older = [
+        load_contract(path, allow_unenforced=settings["allow_unenforced"]) for path in settings["also_accept"]
+    ]
     consumer = None
     if settings["as_consumer"]:
         from covenant_stream.evolution.manifests import load_manifest
@@ -76,12 +79,15 @@ def command(
 
         manifest = load_manifest(settings["as_consumer"])
         contract, consumer = narrow_contract(contract, manifest, model), manifest.id
+        older = [narrow_contract(each, manifest, model) for each in older]
     options = read_options(settings)
     names = list(expand(data, options))
     for name in names if junit else ():
         require_distinct({"the contract": settings["contract"], name: Path(name), "--junit": junit})
     with progress_line() as progress:
-        reports = [check_source(name, contract, model, options, progress, settings["now"]) for name in names]
+        reports = [
+            check_source(name, contract, model, options, progress, settings["now"], older) for name in names
+        ]
     share_budget(reports, settings["max_violations"])
     for report in reports:
         report.as_consumer = consumer

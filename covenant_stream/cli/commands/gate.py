@@ -88,7 +88,7 @@ def _run_pipe(settings: Mapping[str, Any]) -> Totals:
             metrics = Metrics()
             observers.append(metrics.observer())
             cleanup.callback(serve(settings["http"], metrics.registry, health).close)
-        gate = Gate(options, observers)
+        gate = Gate(options, observers, has_headers=False)
         cleanup.callback(gate.close)
         dead_letters = (
             cleanup.enter_context(closing(DeadLetterFile(settings["dlq"]))) if settings["dlq"] else None

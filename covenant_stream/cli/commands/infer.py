@@ -130,7 +130,6 @@ def _sample_topic(sample: RecordSample, topic: str, size: int, settings: Mapping
 
 def _values(batches: Iterable[Records], decoders: Decoders) -> Iterator[list[Any]]:
     """What a gate would judge: neither tombstones nor change events that hold no row."""
-    from covenant_stream.engine.batch import Batch, Origins
     from covenant_stream.engine.reading import read_json
 
     decoder = decoders.for_model(None)
@@ -138,7 +137,7 @@ def _values(batches: Iterable[Records], decoders: Decoders) -> Iterator[list[Any
         if decoder is None:
             yield [read_json(value) for value in records.values if value is not None]
             continue
-        batch = Batch(records.values, Origins(records.offsets, 0, records.partitions), records.headers)
+        batch = records.batch(0)
         decoded = decoders.patiently(partial(decoder, batch))
         unjudged = set(decoded.unjudged)
         yield [

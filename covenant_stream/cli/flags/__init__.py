@@ -83,6 +83,13 @@ def section(title: str, *decorators: Callable[[Any], Any]) -> Callable[[Command]
 
 
 class Sectioned(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        seen = self.make_parser(ctx).parse_args(list(args))[2]
+        if sum(flag.name == "contract" and not flag.multiple for flag in seen) > 1:
+            advice = "To let an older version pass records too, give it with --also-accept"
+            click.echo(f"covenant: warning: only the last -c/--contract is used. {advice}", err=True)
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": [], "Kafka": []}
         for flag in self.get_params(ctx):
@@ -108,5 +115,6 @@ def format_flag(*choices: str) -> Callable[[Command], Command]:
 
 allow_unenforced_flag = flags_of(VerdictOptions, "allow_unenforced")
 contract_flags = together(
-    flags_of(VerdictOptions, "contract", required=True), flags_of(VerdictOptions, "model", "allow_unenforced")
+    flags_of(VerdictOptions, "contract", required=True),
+    flags_of(VerdictOptions, "model", "also_accept", "allow_unenforced"),
 )

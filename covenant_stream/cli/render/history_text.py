@@ -80,6 +80,10 @@ def _event(entry: Entry) -> str | None:
     match entry["event"]:
         case "contract_live":
             return f"{_contract(entry)} went live"
+        case "also_accepted":
+            return "also accepted: " + ", ".join(
+                f"v{each['version']} ({each['hash'][:12]})" for each in entry["versions"]
+            )
         case "reload_refused":
             return f"reload refused, v{entry['contract_version']} stays: {' '.join(entry['reason'].split())}"
         case "breaker_opened":
@@ -99,5 +103,6 @@ def _totals(name: str, periods: Sequence[Entry]) -> Iterator[str]:
     yield f"  {name}: {counted(sum(totals.values()), 'record')}, {parts}"
     broken: Counter[str] = Counter()
     for rule in (rule for period in periods for rule in period["per_rule"]):
-        broken[f"{rule['field'] or '(record)'}: {rule['rule']}"] += rule["count"]
+        model = f"{rule['model']}: " if "model" in rule else ""
+        broken[f"{model}{rule['field'] or '(record)'}: {rule['rule']}"] += rule["count"]
     yield from (f"    {count:>8}  {rule}" for rule, count in broken.most_common())

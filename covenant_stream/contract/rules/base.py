@@ -1,7 +1,7 @@
 """What every value rule provides. Parser, compiler, diff and docs use only this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
@@ -69,6 +69,10 @@ class Rule(ABC):
     @abstractmethod
     def complaint(self) -> str:
         """What is said of a value that fails, such as "is below min 0"."""
+
+    def faults(self, value: Any) -> Iterable[tuple[Sequence[str | int], str]]:
+        """Each place inside a failing value, as keys and indexes, with a complaint that quotes nothing."""
+        return [((), self.complaint())]
 
     def implies(self, other: "Rule") -> bool:
         """Whether every value that passes this rule is sure to pass the other."""

@@ -45,7 +45,7 @@ def _affordable(expression: str | None) -> str | None:
 
 
 def layout_of(field: Field) -> Layout:
-    if field.type == "any" and not field.one_of:
+    if field.type == "any" and not (field.one_of or field.rules):
         return _Anything(field.nullable)
     return _Variants(field)
 
@@ -61,19 +61,23 @@ class _Variants:
 
     def __init__(self, field: Field) -> None:
         self._nullable = field.nullable
-        self._variants: list[tuple[tuple[type, ...], Layout]] = []
-        for variant in field.one_of or (field,):
-            self._variants.append((type_of(variant).classes, _typed_layout(variant)))
+        self._field = field
+        self._layouts = {id(variant): _typed_layout(variant) for variant in field.one_of or (field,)}
 
     @property
     def layers(self) -> int:
-        return max(layout.layers for _, layout in self._variants)
+        return max(layout.layers for layout in self._layouts.values())
 
     def learn(self, value: Any) -> bool:
-        return any(layout.learn(value) for classes, layout in self._variants if type(value) in classes)
+        variant = self._field.variant_for(value) if self._field.one_of else self._field
+        fits = variant is not None and type(value) in type_of(variant).classes
+        return fits and self._layouts[id(variant)].learn(value)
 
     def expression(self, layer: int) -> str | None:
-        typed = [layout.expression(layer) for _, layout in self._variants]
+        """The objects of a tagged union each allow their own tags, so all layers match the same one."""
+        if self._field.type == "any" and self._field.rules:
+            return None
+        typed = [layout.expression(layer) for layout in self._layouts.values()]
         return _affordable(either([*typed, "null" if self._nullable else None]))
 
 

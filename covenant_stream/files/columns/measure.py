@@ -18,10 +18,10 @@ from covenant_stream.files.source import Table
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def measure_table(meter: Meter, table: Table, violating: int, now_ms: int) -> Measured:
-    """What `Meter.measure` gives for the same rows as records."""
-    columns, rows = _Columns(table, meter.model.root), len(table.batch)
-    measured = Measured()
+def measure_table(meter: Meter, table_rows: Any, violating: int, now_ms: int) -> Measured:
+    """What `Meter.measure` gives for the same `TableRows` as records."""
+    columns, rows = _Columns(table_rows.table, meter.model.root), table_rows.count
+    measured = Measured(rows=rows)
     measured.count(ANY_VIOLATION, violating, rows)
     for question, gauge in meter.gauges.items():
         measured.count(question, columns.matches(gauge), rows)

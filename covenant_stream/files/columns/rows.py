@@ -62,10 +62,11 @@ class TableRows(Rows):
         self._records: dict[int, Any] = {at: Unreadable(reason) for at, reason in table.unreadable.items()}
 
     def read(self, indexes: Sequence[int]) -> list[tuple[int, Any]]:
-        batch, records = self.batch, self._records
+        records = self._records
         if new := [index for index in indexes if index not in records]:
-            chosen = batch.take(integers(new)) if batch.num_columns else batch.slice(0, len(new))
-            records.update(zip(new, records_of(chosen, self._root, self.table.is_text), strict=True))
+            records.update(
+                zip(new, records_of(_taken(self.batch, new), self._root, self.table.is_text), strict=True)
+            )
         return [(index, records[index]) for index in indexes]
 
     def project(self, names: Collection[str] | None) -> list[Any]:
@@ -75,8 +76,20 @@ class TableRows(Rows):
             records[index] = self._records[index]
         return records
 
+    def subset(self, indexes: Sequence[int], root: Field) -> "TableRows":
+        table = self.table
+        unreadable = {
+            at: table.unreadable[index] for at, index in enumerate(indexes) if index in table.unreadable
+        }
+        chosen = replace(table, batch=_taken(table.batch, indexes), unreadable=unreadable)
+        return TableRows(chosen, root, self.origins.subset(indexes))
+
     def evidence(self, index: int) -> tuple[None, None]:
         return None, None
+
+
+def _taken(batch: pa.RecordBatch, indexes: Sequence[int]) -> pa.RecordBatch:
+    return batch.take(integers(indexes)) if batch.num_columns else batch.slice(0, len(indexes))
 
 
 def with_json_numbers(table: Table, root: Field) -> pa.RecordBatch:

@@ -21,7 +21,7 @@ def suspect_rows(batch: pa.RecordBatch, root: Field, written: bool) -> set[int]:
 
 
 def _in_members(columns: Mapping[str, pa.Array], count: int, field: Field, written: bool) -> set[int]:
-    if any(member.required and name not in columns for name, member in field.fields.items()):
+    if field.rules or any(member.required and name not in columns for name, member in field.fields.items()):
         return set(range(count))
     found: set[int] = set()
     for name, column in columns.items():
@@ -41,7 +41,7 @@ def _in_column(column: pa.Array, field: Field, written: bool = False) -> set[int
     if types.is_union(arrow_type):
         # A union has no nulls of its own, and keeps them in its members.
         return set(range(len(column)))
-    if column.null_count == len(column) or (field.type == "any" and not field.one_of):
+    if column.null_count == len(column) or (field.type == "any" and not (field.one_of or field.rules)):
         return set()
     if field.type in SCALAR:
         needs_utf8_check = not written and (is_text(arrow_type) or is_bytes(arrow_type))

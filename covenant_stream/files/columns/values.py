@@ -13,7 +13,7 @@ from pyarrow import types
 
 from covenant_stream.contract.model import Field
 from covenant_stream.engine.natives import Opaque, json_value
-from covenant_stream.files.cells import cell_reader
+from covenant_stream.engine.text_values import text_reader
 from covenant_stream.files.columns.plain import is_bytes, is_list, is_text, members_of
 
 
@@ -23,7 +23,7 @@ def records_of(batch: pa.RecordBatch, root: Field | None, written: bool) -> list
     columns = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         columns[name] = values_of(column, fields.get(name))
-        if written and name in fields and (read := cell_reader(fields[name])):
+        if written and name in fields and (read := text_reader(fields[name])):
             columns[name] = [cell and read(cell) for cell in columns[name]]
     return _objects(columns, len(batch), root)
 
@@ -70,6 +70,11 @@ def values_of(column: pa.Array, field: Field | None) -> list[Any]:
 
 
 def _nested(column: pa.Array, field: Field | None) -> list[Any]:
+    if field and field.select is not None and not is_list(column.type):
+        # Which nulls are absent keys depends on each row's tag.
+        readings = {id(variant): _nested(column, variant) for variant in field.one_of if variant.when}
+        plain = _nested(column, Field("object"))
+        return [readings.get(id(field.variant_for(value)), plain)[row] for row, value in enumerate(plain)]
     if field and field.one_of:
         wanted = ("array",) if is_list(column.type) else ("object", "map")
         field = next((variant for variant in field.one_of if variant.type in wanted), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from covenant_stream.engine.batch import Oversized
 from covenant_stream.engine.reading import read_json
-from covenant_stream.files.cells import read_boolean, read_number
+from covenant_stream.engine.text_values import read_boolean, read_number
 from covenant_stream.files.infer.profile import DEEPEST, Profile
 from covenant_stream.files.source import Chunk, Table
 

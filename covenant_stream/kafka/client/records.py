@@ -7,7 +7,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from covenant_stream.engine.batch import Headers
+from covenant_stream.engine.batch import Batch, Headers, Origins
 
 PartitionOffset = tuple[int, int]
 """A partition and an offset."""
@@ -53,6 +53,14 @@ class Records:
 
     def __len__(self) -> int:
         return len(self.offsets)
+
+    def batch(self, now_ms: int) -> Batch:
+        return Batch(
+            self.values,
+            Origins(self.offsets, now_ms, self.partitions, self.timestamps),
+            self.headers,
+            self.keys,
+        )
 
     def place(self, index: int) -> PartitionOffset:
         return self.partitions[index], self.offsets[index]

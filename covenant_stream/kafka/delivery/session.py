@@ -30,7 +30,6 @@ All I/O goes through `ports` and the writer, so that a simulation can fail every
 from collections.abc import Callable, Collection
 from enum import Enum, auto
 
-from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import UnavailableError
 from covenant_stream.gate.gate import Gate
@@ -321,10 +320,9 @@ class Session:
             cycle.dead_letters += dispatcher.dead_letters(records, verdicts, self._gate.envelopes, now_ms)
 
     def _judge(self, records: Records, now_ms: int) -> Outcome:
-        origins = Origins(records.offsets, now_ms, records.partitions, records.timestamps)
         try:
             refused = self._dispatcher.refusals(records, now_ms)
-            return self._gate.judge(Batch(records.values, origins, records.headers), refused)
+            return self._gate.judge(records.batch(now_ms), refused)
         except UnavailableError:
             self._backlog.put_back([records])
             raise

@@ -1,4 +1,4 @@
-"""Gives CSV text the type that its field declares. A cell that does not fit stays text, and so fails."""
+"""Gives a CSV cell, a key or a header the type that its field declares. Text that does not fit stays text."""
 
 import math
 import re
@@ -48,9 +48,9 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def cell_reader(field: Field) -> Callable[[str], Any] | None:
+def text_reader(field: Field) -> Callable[[str], Any] | None:
     """None where the text is the value."""
     if not field.one_of:
         return read_number if field.whole_floats else _READERS.get(field.type)
-    readers = [(read, type_of(variant)) for variant in field.one_of if (read := cell_reader(variant))]
+    readers = [(read, type_of(variant)) for variant in field.one_of if (read := text_reader(variant))]
     return lambda cell: next((value for read, kind in readers if kind.takes(value := read(cell))), cell)
