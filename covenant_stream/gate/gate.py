@@ -22,6 +22,7 @@ from covenant_stream.gate.breaker import Breaker
 from covenant_stream.gate.contract_file import ContractFile
 from covenant_stream.gate.shadow import Shadow
 from covenant_stream.observe.observer import Observer, Tally
+from covenant_stream.observe.traces import trace_observers
 from covenant_stream.observe.trail import pipe_trail
 from covenant_stream.unique.keys import claim_keys, memory_window, unique_keys
 from covenant_stream.unique.window import Window
@@ -53,7 +54,7 @@ class Gate:
     ) -> None:
         """`open_window` is called once, when a contract first has unique keys; that may be on a reload."""
         self._options, self._has_headers = options, has_headers or options.envelope == "cloudevents"
-        self._observers = list(observers)
+        self._observers = [*observers, *trace_observers()]
         self._open_window = open_window
         self._decoders = Decoders(options)
         parse = partial(parse_contract, allow_unenforced=options.allow_unenforced)
@@ -281,6 +282,8 @@ class Gate:
             self._pending.append(Tally(self.contract, self._judge.model_name))
         tally = self._pending[-1]
         tally.add(outcome, seconds)
+        for observer in self._observers:
+            observer.judged(outcome)
         for meter in self._meters:
             tally.models[meter.model.name].measured.add(meter.measure(outcome, batch.origins.now_ms))
         for note in sorted(outcome.unjudged - self._unjudged):

@@ -121,6 +121,9 @@ class Observer:
     def offered(self, origins: Origins) -> None:
         """These records are about to be judged. `UnavailableError` from here makes them wait."""
 
+    def judged(self, outcome: Outcome) -> None:
+        """These verdicts stand once their cycle has `committed`."""
+
     def committed(self, tally: Tally, window: Window | None) -> None:
         """These records have reached their destinations for good."""
 
