@@ -20,6 +20,7 @@ class Route:
 
     gate: GateOptions
     connection: Connection
+    to_connection: Connection | None = None
     raw: str = setting("TOPIC", "The raw topic.", key="from")
     valid: str = setting("TOPIC", "The validated topic.", key="to")
     dlq_topic: str | None = setting("TOPIC", "The dead-letter topic.")
@@ -57,6 +58,11 @@ class Route:
     @property
     def exactly_once(self) -> bool:
         return self.delivery == "exactly-once"
+
+    @property
+    def output_connection(self) -> Connection:
+        """To the cluster of the validated and dead-letter topics. `connection` is to the raw topic's."""
+        return self.to_connection or self.connection
 
     @property
     def outputs(self) -> list[str]:
