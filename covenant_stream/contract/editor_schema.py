@@ -15,6 +15,7 @@ from covenant_stream.contract.parsing import (
     SELECT_KEYS,
     WINDOW_KEYS,
 )
+from covenant_stream.contract.reuse import TYPES_FILE_KEYS
 from covenant_stream.contract.rules import RULES
 from covenant_stream.contract.types import FIELD_TYPES
 
@@ -50,6 +51,11 @@ _TERMS: dict[str, tuple[JsonSchema, str]] = {
     "owner": (_TEXT, "Who answers for it."),
     "escalation": (_TEXT, "Who is told when a breach lasts."),
     "description": (_TEXT, "Free text."),
+    "tags": (_list_of({"type": ["string", "integer"]}), "Labels for people and catalogs."),
+    "imports": (_list_of({"type": "string"}), "Files of types, by their paths from this file."),
+    "types": (_named(_FIELD), "Field definitions by name, for `use`."),
+    "use": ({"type": "string"}, "The named type that this field starts from, in place of `type`."),
+    "allowed_from": ({"type": "string"}, "A file with one allowed value on each line."),
     "fields": (_named(_FIELD), "The fields, by key."),
     "strict": (_FLAG, "Whether undeclared keys are violations. An object inherits this from its parent."),
     "event_time": (_TEXT, "The timestamp field that freshness and lateness use."),
@@ -121,7 +127,8 @@ def _section(
 ) -> JsonSchema:
     terms: Mapping[str, tuple[JsonSchema, str]] = _TERMS | own
     properties = {key: terms[key][0] | {"description": terms[key][1]} for key in keys}
-    section = {"type": "object", "additionalProperties": False, "properties": properties}
+    section: JsonSchema = {"type": "object", "additionalProperties": False, "properties": properties}
+    section["patternProperties"] = {"^x-": {"description": "Your own notes."}}
     return section | ({"required": list(required)} if required else {})
 
 
@@ -140,7 +147,6 @@ def editor_schema() -> JsonSchema:
     )
     contract = _section(
         CONTRACT_KEYS,
-        ["covenant", "id", "version", "models"],
         models=(_named(model, 1), "The kinds of record, by name."),
         select=(
             _section(
@@ -155,5 +161,12 @@ def editor_schema() -> JsonSchema:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": f"Data contract, covenant: {FORMAT_VERSION}",
         **contract,
-        "definitions": {"field": _section(FIELD_KEYS, ["type"])},
+        "if": {
+            "anyOf": [{"required": ["types"]}, {"required": ["imports"]}],
+            "propertyNames": {"anyOf": [{"enum": list(TYPES_FILE_KEYS)}, {"pattern": "^x-"}]},
+        },
+        "else": {"required": ["covenant", "id", "version", "models"]},
+        "definitions": {
+            "field": _section(FIELD_KEYS) | {"oneOf": [{"required": ["type"]}, {"required": ["use"]}]}
+        },
     }

@@ -27,6 +27,8 @@ _TAG_TYPES = {str: "string", int: "integer", bool: "boolean"}
 _OF_THE_WHOLE_FIELD = ("required", "nullable", "unique")
 FIELD_KEYS = (
     "type",
+    "use",
+    "allowed_from",
     *_OF_THE_WHOLE_FIELD,
     *(rule.key for rule in RULES),
     *_STRUCTURE,
@@ -36,6 +38,7 @@ FIELD_KEYS = (
     "closed",
     "deprecated",
     *_NOTES,
+    "tags",
 )
 
 
@@ -48,7 +51,8 @@ def parse_fields(parent: Section, strict: bool, repeated: bool = False) -> dict[
 def parse_field(section: Section, parent_strict: bool, repeated: bool, tag: str | None = None) -> Field:
     """`tag` is given for an entry of a tagged union."""
     section.require("type")
-    section.refuse_blanks(key for key in FIELD_KEYS if key not in ("type", *_NOTES))
+    section.refuse_blanks(key for key in FIELD_KEYS if key not in ("type", "tags", *_NOTES))
+    section.texts("tags")
     type_name = section.choice("type", FIELD_TYPES)
     if type_name is None:
         return Field("any")

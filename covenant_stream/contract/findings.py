@@ -15,8 +15,11 @@ class Finding(NamedTuple):
     line: int | None = None
     malformed: bool = False
     """The file does not have the format's shape, as opposed to saying something unenforceable."""
+    file: str | None = None
+    """The file that `line` is in, if that is another file of the contract."""
 
     def describe(self, source: str) -> str:
+        source = self.file or source
         place = f"{source}:{self.line}" if self.line else source
         return printable(": ".join(part for part in (place, self.level, self.path, self.message) if part))
 

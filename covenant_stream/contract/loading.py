@@ -6,31 +6,37 @@ from dataclasses import replace
 from typing import Any
 
 from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.contract.files import ContractFiles, Reader
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.parsing import contract_from_document
+from covenant_stream.contract.reuse import is_types_file, written_out
 
 _AS_WRITTEN = "_as_written"
 """Marks a contract that its text fully describes. A copy made by `dataclasses.replace` has no such mark."""
 
 
 def lint_contract(
-    text: str, source: str, *, allow_unenforced: bool = False
+    text: str, source: str, *, allow_unenforced: bool = False, read: Reader | None = None
 ) -> tuple[Contract | None, list[Finding]]:
     """Everything that is wrong with a contract, in order of line, and the contract if none is an error."""
-    contract, _, findings = _read(text, source, allow_unenforced)
+    contract, _, findings = _read(text, source, allow_unenforced, read)
     return contract, findings
 
 
-def convert_contract(text: str, source: str, *, allow_unenforced: bool = False) -> tuple[Contract, Any]:
+def convert_contract(
+    text: str, source: str, *, allow_unenforced: bool = False, read: Reader | None = None
+) -> tuple[Contract, Any]:
     """A contract in any dialect, and the `covenant: 1` document that it comes to."""
-    contract, document, findings = _read(text, source, allow_unenforced)
+    contract, document, findings = _read(text, source, allow_unenforced, read)
     if contract is None:
         raise ContractError(source, findings)
     return contract, document
 
 
-def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | None, Any, list[Finding]]:
+def _read(
+    text: str, source: str, allow_unenforced: bool, read: Reader | None
+) -> tuple[Contract | None, Any, list[Finding]]:
     findings: list[Finding] = []
     try:
         document = parse_document(text, source, findings)
@@ -38,7 +44,10 @@ def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | No
         return None, None, error.findings
     if document is None:
         return None, None, [Finding("error", "", "the file is empty", malformed=True)]
-    translation = None
+    translation, files = None, ContractFiles(source, read)
+    if is_types_file(document):
+        message = "this is a file of types, not a contract: list it in a contract's `imports`"
+        return None, None, [Finding("error", "", message, malformed=True)]
     if isinstance(document, dict) and "covenant" not in document:
         if "consumer" in document or "consumes" in document:
             return (
@@ -49,22 +58,29 @@ def _read(text: str, source: str, allow_unenforced: bool) -> tuple[Contract | No
         # Imported here so that a contract in our own format does not pay for it.
         from covenant_stream.contract.dialects import translate
 
-        translation = translate(document, source)
+        translation = translate(document, source, files)
     if translation:
         contract, document = translation.contract(findings, allow_unenforced), translation.document
     else:
-        contract = contract_from_document(document, findings)
-    findings.sort(key=lambda finding: finding.line or 0)
+        document = written_out(document, files, findings)
+        contract = None if document is None else contract_from_document(document, findings)
+    findings.sort(key=lambda finding: (finding.file or "", finding.line or 0))
     if contract is None or any(finding.level == "error" for finding in findings):
         return None, None, findings
-    contract = replace(contract, source=source, text=text)
+    contract = replace(contract, source=source, text=text, files=files.texts)
     vars(contract)[_AS_WRITTEN] = True
     return contract, document, findings
 
 
-def parse_contract(text: str, source: str = "<contract>", *, allow_unenforced: bool = False) -> Contract:
-    """A contract from its YAML or JSON text. Raises `ContractError` with every problem in it."""
-    return convert_contract(text, source, allow_unenforced=allow_unenforced)[0]
+def parse_contract(
+    text: str, source: str = "<contract>", *, allow_unenforced: bool = False, read: Reader | None = None
+) -> Contract:
+    """A contract from its YAML or JSON text. Raises `ContractError` with every problem in it.
+
+    The files that it names are read from disk, relative to `source`. Or `read` is given each one's path from
+    the contract's folder, and returns its text, or None if there is no such file.
+    """
+    return convert_contract(text, source, allow_unenforced=allow_unenforced, read=read)[0]
 
 
 def load_contract(path: str | os.PathLike[str], *, allow_unenforced: bool = False) -> Contract:
@@ -72,15 +88,15 @@ def load_contract(path: str | os.PathLike[str], *, allow_unenforced: bool = Fals
     return parse_contract(read_source(path), str(path), allow_unenforced=allow_unenforced)
 
 
-def _unpickled(text: str, source: str) -> Contract:
+def _unpickled(text: str, source: str, files: dict[str, str] | None = None) -> Contract:
     """Pickles name this function, so it keeps its name and its module."""
-    return parse_contract(text, source, allow_unenforced=True)
+    return parse_contract(text, source, allow_unenforced=True, read=(files or {}).get)
 
 
 def _pickled(contract: Contract) -> Any:
-    """As its text, which opens in any later release, however the classes change."""
+    """As its texts, which opens in any later release, however the classes change."""
     return (
-        (_unpickled, (contract.text, contract.source))
+        (_unpickled, (contract.text, contract.source, dict(contract.files)))
         if _AS_WRITTEN in vars(contract)
         else contract.__reduce_ex__(2)
     )

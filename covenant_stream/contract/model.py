@@ -246,13 +246,16 @@ class Contract:
     source: str = field(default="", compare=False)
     """Where it was read from."""
     text: str = field(default="", compare=False, repr=False)
+    files: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The text of each other file that it is made from, by its path from the contract's folder."""
     lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     """The line of each term, by path such as `models.orders.fields.amount.min`."""
 
     @cached_property
     def hash(self) -> str:
-        """SHA-256 of the contract's text."""
-        return str(sha256(self.text.encode()).hexdigest())
+        """SHA-256 of the contract's text, then of each other file's name and text, each after a NUL."""
+        parts = [self.text, *(part for file in sorted(self.files.items()) for part in file)]
+        return str(sha256("\0".join(parts).encode()).hexdigest())
 
     @cached_property
     def sunset_ms(self) -> int | None:

@@ -21,6 +21,7 @@ MODEL_KEYS = (
     "fields",
     "strict",
     "description",
+    "tags",
     "event_time",
     "unique_together",
     "checks",
@@ -48,7 +49,8 @@ THRESHOLD_KEYS = ("field", "value", *MEASURES)
 
 def parse_model(name: str, section: Section) -> Model:
     section.require("fields")
-    section.refuse_blanks(key for key in MODEL_KEYS if key not in ("fields", "description"))
+    section.refuse_blanks(key for key in MODEL_KEYS if key not in ("fields", "description", "tags"))
+    section.texts("tags")
     strict = section.flag("strict")
     root = Field("object", fields=parse_fields(section, strict), strict=strict)
     if section.raw.get("fields") == {}:

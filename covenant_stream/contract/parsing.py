@@ -6,6 +6,7 @@ from typing import Any
 import semver
 
 from covenant_stream.contract.findings import Finding
+from covenant_stream.contract.limits import MAX_FIELDS, count_fields, fields_below
 from covenant_stream.contract.model import (
     BLOCK,
     EVERY_MODEL,
@@ -33,6 +34,9 @@ CONTRACT_KEYS = (
     "owner",
     "escalation",
     "description",
+    "tags",
+    "imports",
+    "types",
     "sunset",
     "select",
     "models",
@@ -54,8 +58,12 @@ MAX_WINDOW_KEYS = 1_000_000_000
 
 
 def contract_from_document(document: Any, findings: list[Finding]) -> Contract:
-    """Notes every problem in `findings`. The contract must not be enforced if any is an error."""
-    top = Section(document, CONTRACT_KEYS, findings)
+    """Notes every problem in `findings`. The contract must not be enforced if any is an error.
+
+    The document has no reuse left in it: see `reuse.written_out`.
+    """
+    top = Section(document, CONTRACT_KEYS, findings, extensible=True)
+    top.texts("tags")
     top.require("covenant", "id", "version", "models")
     if (written := top.whole("covenant")) not in (None, FORMAT_VERSION):
         top.error("covenant", f"this release reads format {FORMAT_VERSION}, not {written}")
@@ -68,6 +76,11 @@ def contract_from_document(document: Any, findings: list[Finding]) -> Contract:
     listed = top.section("models", None)
     if top.raw.get("models") == {}:
         top.error("models", "a contract needs at least one model")
+    if count_fields(field for model in listed.raw.values() for field in fields_below(model)) > MAX_FIELDS:
+        top.malformed(
+            "models", f"over the limit of {MAX_FIELDS} fields, with every alias and reference written out"
+        )
+        return Contract(contract_id or "", "", {})
     models = {name: parse_model(name, listed.section(name, MODEL_KEYS)) for name in listed.raw}
     return Contract(
         contract_id or "",

@@ -24,8 +24,13 @@ class Section:
         path: str = "",
         line: int | None = 1,
         lines: dict[str, int] | None = None,
+        extensible: bool = False,
     ) -> None:
-        """`keys` are the known ones; None takes any. `lines` collects the line of every path."""
+        """`keys` are the known ones; None takes any. `lines` collects the line of every path.
+
+        `extensible` also takes keys that start with `x-`, here and below.
+        """
+        self._extensible = extensible
         self.findings = findings
         self.path = path
         self.line = line
@@ -40,7 +45,7 @@ class Section:
         for key in self.raw:
             if key_line := line_of(raw, key):
                 self.lines[join_path(path, key)] = key_line
-            if keys is not None and key not in keys:
+            if keys is not None and key not in keys and not (extensible and key.startswith("x-")):
                 hint = suggestion(key, keys)
                 self._misspelt.add(hint)
                 self.malformed(
@@ -136,7 +141,9 @@ class Section:
         """The mapping under a key; an empty one if there is none."""
         raw = self.raw[key] if key in self else {}
         line = line_of(self.raw, key) or self.line
-        return Section(raw, keys, self.findings, join_path(self.path, key), line, self.lines)
+        return Section(
+            raw, keys, self.findings, join_path(self.path, key), line, self.lines, self._extensible
+        )
 
     def sections(self, key: str, keys: Collection[str] | None) -> Iterator[Section]:
         """The mappings listed under a key."""
@@ -145,4 +152,4 @@ class Section:
             path = f"{join_path(self.path, key)}[{index}]"
             if line := line_of(entries, index):
                 self.lines[path] = line
-            yield Section(raw, keys, self.findings, path, line or self.line, self.lines)
+            yield Section(raw, keys, self.findings, path, line or self.line, self.lines, self._extensible)

@@ -86,10 +86,10 @@ class Trail(Observer):
         self._write_counts()
         self._live = (contract, model)
         self._announced.clear()
-        self._write("contract_live", source=_text(contract.source), text=contract.text)
+        self._write("contract_live", source=_text(contract.source), **_texts(contract))
 
     def older_versions_live(self, older: Sequence[Contract]) -> None:
-        accepted = [{"version": each.version, "hash": each.hash, "text": each.text} for each in older]
+        accepted = [{"version": each.version, "hash": each.hash, **_texts(each)} for each in older]
         self._write("also_accepted", versions=accepted)
 
     def reload_refused(self, kept: Contract, reason: str) -> None:
@@ -197,6 +197,11 @@ class Trail(Observer):
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _texts(contract: Contract) -> dict[str, Any]:
+    files = [{"name": name, "text": text} for name, text in contract.files.items()]
+    return {"text": contract.text} | ({"files": files} if files else {})
 
 
 def _text(text: str) -> str:

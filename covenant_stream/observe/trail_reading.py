@@ -19,6 +19,7 @@ Entry = dict[str, Any]
 RECORDED, INFERRED, UNCONFIRMED, POSSIBLE = "recorded", "inferred", "unconfirmed", "possible"
 _LINE_LIMIT = 64 << 20
 _SPAN = {"partition": int, "first": int, "last": int}
+_FILES = [{"name": str, "text": str}]
 _TEXTS = ("run", "ts", "event", "contract_id", "contract_version", "contract_hash", "model")
 _COMMON = dict.fromkeys(_TEXTS, str) | {"seq": int}
 _SHAPES: dict[str, dict[str, Any]] = {
@@ -82,11 +83,20 @@ def _parse(line: bytes, name: str) -> Entry | None:
         )
     if not (_fits(entry, _COMMON) and _fits(entry, _SHAPES.get(entry["event"], {}))):
         return None
+    if not all(_fits(each.get("files", []), _FILES) for each in contracts_in(entry)):
+        return None
     try:
         datetime.fromisoformat(entry["ts"])
     except ValueError:
         return None
     return entry if all(type(entry.get(key, "")) is str for key in ("topic", "group", "since")) else None
+
+
+def contracts_in(entry: Entry) -> list[dict[str, Any]]:
+    """The contracts that an entry holds in full, each with its `hash`, `text` and perhaps `files`."""
+    if entry["event"] == "contract_live":
+        return [entry | {"hash": entry["contract_hash"]}]
+    return list(entry["versions"]) if entry["event"] == "also_accepted" else []
 
 
 def _fits(value: Any, shape: Any) -> bool:

@@ -1,9 +1,13 @@
+import itertools
 import os
 
 import pytest
 
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.errors import CovenantError
 from covenant_stream.gate.contract_file import FileWatch
 from covenant_stream.observe import health
+from tests.support.contracts import contract_text
 
 
 def changes(watch, start):
@@ -46,3 +50,32 @@ def test_a_loop_that_stops_turning_is_not_alive():
     probe.waiting_for = None
     probe.last_beat -= health.STALL_SECONDS + 1
     assert checks.stalled() == checks.not_ready() == ["orders: the loop last turned 61 s ago"]
+
+
+def test_every_file_of_a_contract_is_watched(tmp_path):
+    path, codes = tmp_path / "c.yaml", tmp_path / "codes.txt"
+    path.write_text(contract_text("a: {type: string}"))
+    watch, clock = FileWatch(path), itertools.count()
+    watch.load(parse_contract)
+
+    def polls(count=5):
+        """What each reload allowed, or why it was refused."""
+        found = []
+        for _ in range(count):
+            try:
+                if contract := watch.reload(parse_contract, next(clock)):
+                    found.append(contract.model().fields["a"].rules[0].term)
+            except CovenantError as error:
+                found.append(str(error).rpartition(": ")[2])
+        return found
+
+    codes.write_text("half")
+    path.write_text(contract_text("a: {type: string, allowed_from: codes.txt}"))
+    assert polls(2) == []
+    codes.write_text("half\nwhole")
+    assert polls() == [("half", "whole")]
+    codes.unlink()
+    assert polls() == ["there is no such file"]
+    codes.write_text("back")
+    assert polls() == [("back",)]
+    assert polls() == []

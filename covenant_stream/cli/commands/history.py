@@ -104,14 +104,21 @@ def _topics(entries: "list[Entry]") -> str:
 
 
 def _show_text(entries: "list[Entry]", start: str) -> int:
-    live = (entry for entry in entries if entry["event"] == "contract_live")
-    texts = {entry["text"] for entry in live if entry["contract_hash"].startswith(start.lower())}
+    from covenant_stream.observe.trail_reading import contracts_in
+
+    held = (contract for entry in entries for contract in contracts_in(entry))
+    texts = {_all_files(contract) for contract in held if contract["hash"].startswith(start.lower())}
     if len(texts) != 1:
         raise CovenantError(
             f'{counted(len(texts), "contract")} in the trail have a hash that starts "{printable(start)}"'
         )
     click.echo(texts.pop().encode(), nl=False)
     return 0
+
+
+def _all_files(contract: dict[str, Any]) -> str:
+    others = (f"\n--- # {printable(file['name'])}\n{file['text']}" for file in contract.get("files", ()))
+    return "".join([contract["text"], *others])
 
 
 def _partition(entries: "list[Entry]", given: int | None) -> int:

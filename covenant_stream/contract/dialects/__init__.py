@@ -5,12 +5,15 @@ from importlib import import_module
 from typing import Any
 
 from covenant_stream.contract.dialects.translation import Translation
+from covenant_stream.contract.files import ContractFiles
 
 _JSON_SCHEMA_KEYS = ("$schema", "$id", "$ref", "properties", "allOf", "anyOf", "oneOf")
 
 
-def translate(document: Mapping[str, Any], source: str) -> Translation | None:
-    """None if the document is in no dialect that is known here."""
+def translate(
+    document: Mapping[str, Any], source: str, files: ContractFiles | None = None
+) -> Translation | None:
+    """None if the document is in no dialect that is known here. `files` reads the files that it refers to."""
     if "apiVersion" in document or document.get("kind") == "DataContract":
         dialect = "odcs"
     elif "dataset" in document:
