@@ -95,7 +95,7 @@ class ModelProducer:
         self._queue = []
         self._transaction = self._broken = None
         self._wedged = self._sour = False
-        self._stored_in = set()
+        self._stored_in, self._sequence_reused_in = set(), set()
         self._forwarded = 0
 
     def produce(self, topic, value, key, partition, _callback, _alias, timestamp, _headers):
@@ -163,6 +163,8 @@ class ModelProducer:
         if self._transaction.state == "aborted":
             raise failure(KafkaError._FENCED, fatal=True)
         self._broker.end(self._transaction, "aborted")
+        # At worst the last answers were lost, and the client numbers the next batches as it did those.
+        self._sequence_reused_in |= self._transaction.logs | {log for log, _ in self._queue}
         self._queue, self._transaction, self._broken = [], None, None
 
     def _wedge(self):
@@ -195,6 +197,10 @@ class ModelProducer:
                 self._queue, self._broken = [], failure(code, txn_requires_abort=True)
                 self._report(KafkaError(code), Message(topic=log[0]))
                 return
+            if log in self._sequence_reused_in:
+                # The broker takes it for a retry, and acknowledges it without storing it.
+                self._sequence_reused_in.remove(log)
+                continue
             self._broker.logs[log] += batches[log]
             self._stored_in.add(log)
             if self._transaction:

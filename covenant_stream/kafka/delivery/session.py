@@ -359,8 +359,6 @@ class Session:
             return
         self.pace.failed(cycle)
         self._setbacks.failed({number: self.positions[number] for number in cycle.ends}, reason)
-        if self._setbacks.failures > 1:
-            self._writer.renew()
 
     def _isolate(self, refusal: Refused, cycle: Cycle) -> None:
         """A refusal fails a whole batch. Cycles restart at one record and double, until one fails alone."""

@@ -32,10 +32,13 @@ class ExactlyOnce(Writer):
         self._sending: Future[object] | None = None
 
     def reset(self) -> None:
+        """A producer is never used again after an abort, which would risk losing a batch in silence.
+
+        If a batch was stored but its answer was lost, librdkafka can give its sequence number to the next
+        one. The broker then acknowledges that batch as a retry, and does not store it.
+        """
         self.in_doubt = False
-        self._needs_reopen |= self._sending is not None
-        if self._in_cycle and not self._needs_reopen:
-            self._abort()
+        self._needs_reopen |= self._in_cycle
         if self._needs_reopen:
             # A new producer under the same id makes the broker settle the old one's transaction.
             self._reopen(
@@ -111,19 +114,7 @@ class ExactlyOnce(Writer):
         try:
             sent.result()
         except RAISED as failure:
-            error = error_in(failure)
-            # A request that timed out may yet arrive, and must not land in the next transaction.
-            self._needs_reopen |= not error.txn_requires_abort()
-            raise self._diagnose(error) from failure
-
-    def _abort(self) -> None:
-        try:
-            self._producer.abort_transaction(WAIT_SECONDS)
-        except RAISED as failure:
-            if error_in(failure).retriable():
-                raise self._wait("abort a transaction", Pending) from failure
-            self._needs_reopen = True
-        self._in_cycle = False
+            raise self._diagnose(error_in(failure)) from failure
 
     def _initialise(self) -> None:
         try:

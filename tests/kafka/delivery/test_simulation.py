@@ -306,10 +306,14 @@ def test_the_simulation_catches_a_broken_worker(simulate, monkeypatch, exactly_o
 
 
 @pytest.mark.parametrize(
-    ("owner", "remedy"), [(Pace, "failed"), (Writer, "renew"), (model.ModelSource, "renew")]
+    ("owner", "remedy"), [(Pace, "failed"), (Writer, "_reopen"), (model.ModelSource, "renew")]
 )
 def test_progress_needs_each_remedy(simulate, monkeypatch, owner, remedy):
-    monkeypatch.setattr(owner, remedy, lambda *_: None)
+    real = getattr(owner, remedy)
+    # The first producer must still be opened.
+    monkeypatch.setattr(
+        owner, remedy, lambda self, *rest: getattr(self, "_producer", 0) is None and real(self, *rest)
+    )
     with pytest.raises(AssertionError, match="no progress"):
         simulate(True, range(1000))
 
