@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from covenant_stream.contract.model import join_path
+from covenant_stream.contract.model import HEADERS, KEY, join_path
 from covenant_stream.contract.wording import printable, shortened
 from covenant_stream.dead_letters.masking import Shown
 
@@ -25,15 +25,46 @@ class Line(NamedTuple):
 
 def record_lines(shown: Shown, record: Any) -> list[Line]:
     """A required field that is absent gets a line too."""
-    rules: dict[str, list[str]] = defaultdict(list)
-    for complaint in shown.complaints:
-        paths = complaint.field.split(", ") if complaint.rule == "unique_together" else [complaint.field]
-        for path in paths if complaint.rule != "check" else ():
-            rules[path].append(complaint.rule)
+    rules = {path: broken for path, broken in _rules(shown).items() if not path.startswith((KEY, HEADERS))}
     lines = list(islice(_Layout(rules).lines(record, "", 0, "", ""), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
         lines[-1] = Line(0, "", "…", [])
     return lines
+
+
+def key_and_header_lines(shown: Shown) -> list[Line]:
+    """One that breaks a rule gets a line even if the dead letter does not have it, as in a file."""
+    values = [] if shown.key is None else [(KEY, shown.key)]
+    values += [(f"{HEADERS}.{name}", "null" if value is None else value) for name, value in shown.headers]
+    rules: dict[str, list[str]] = defaultdict(list)
+    for path, broken in _rules(shown).items():
+        if path.startswith((KEY, f"{HEADERS}.")):
+            rules[KEY if path.startswith(KEY) else path] += broken
+    present = {path for path, _ in values}
+    values += [
+        (path, "(missing)" if "required_missing" in broken else "(not kept)")
+        for path, broken in rules.items()
+        if path not in present
+    ]
+    return [
+        Line(
+            0,
+            "key " if path == KEY else printable(f"header {path.removeprefix(f'{HEADERS}.')}: "),
+            printable(value),
+            rules.get(path, []),
+        )
+        for path, value in values
+    ]
+
+
+def _rules(shown: Shown) -> dict[str, list[str]]:
+    """By path, the rules that it breaks."""
+    rules: dict[str, list[str]] = defaultdict(list)
+    for complaint in shown.complaints:
+        rule = f"check {complaint.field}" if complaint.rule == "check" else complaint.rule
+        for path in shown.paths(complaint):
+            rules[path] += [] if rule in rules[path] else [rule]
+    return rules
 
 
 class _Layout:

@@ -1,7 +1,6 @@
 """What may be shown of a dead letter. Commands, searches and pages see only this, never the letter itself."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 import orjson
 
 from covenant_stream.clock import utc_stamp
-from covenant_stream.contract.model import Contract, Field, join_path
+from covenant_stream.contract.model import HEADERS, KEY, UNKNOWN_MODEL, Contract, Field, Model
+from covenant_stream.contract.wording import printable
 from covenant_stream.dead_letters.letter import Complaint, Letter
+from covenant_stream.dead_letters.mask import HIDDEN, Mask
 
-HIDDEN = "(hidden)"
-_INDEX = re.compile(r"\[[0-9]+\]")
-_STEP = re.compile(r"[.\[]")
-_NO_DETAILS = "the details are hidden, as they may be sensitive"
 _TEXT_LIMIT = 64 * 1024
 _NEEDS_CONTRACT = "hidden, as the contract has sensitive fields; give the contract with -c to see the rest"
 _NOT_A_RECORD = "hidden, as the contract has sensitive fields and this cannot be read as a record"
@@ -30,103 +27,12 @@ class Payload:
     """Why not all of it is shown."""
 
 
-class _Mask:
-    """For the letters of one model that were written with the same fields sensitive."""
-
-    def __init__(self, roots: Sequence[Field], then: Iterable[str], suspect: bool) -> None:
-        """`roots` are the given versions of the model: the last gives the shape, and any can hide a field.
-
-        `then` has the fields that were sensitive when the letters were written. `suspect` means that a given
-        contract has sensitive fields, and may be this one under another name.
-        """
-        self.root = roots[-1] if roots else None
-        now = {label for root in roots for label, field in root.walk() if field.sensitive}
-        self._labels = now.union(then)
-        self.conceals = bool(self._labels) or (suspect and not roots)
-        self._judge_hid_all = now.issubset(then) and (bool(then) or not self.conceals)
-
-    def label(self, complaint: Complaint) -> str:
-        """The field without indexes and map keys. An undeclared key keeps its name."""
-        if complaint.rule == "check":
-            return complaint.field
-        located = self.root and _locate(self.root, complaint.field, "")
-        return located[0] if located else _INDEX.sub("[]", complaint.field)
-
-    def complaint(self, complaint: Complaint) -> Complaint:
-        """A field may have become sensitive after the judge quoted it."""
-        if self._judge_hid_all:
-            return complaint
-        if self.root is None:
-            # Any step of the path but the first may be the key of a sensitive map.
-            return Complaint(_STEP.split(complaint.field)[0], complaint.rule, _NO_DETAILS)
-        label = self.label(complaint)
-        if within := next((each for each in self._labels if _is_below(label, each)), None):
-            return Complaint(within, complaint.rule, _NO_DETAILS)
-        if complaint.rule in ("required_missing", "null_not_allowed", "unexpected_field"):
-            return complaint
-        declared = complaint.rule != "check" and _locate(self.root, complaint.field, "")
-        if declared and not self._holds_sensitive(label) and (complaint.value or "")[:1] not in ("{", "["):
-            return complaint
-        return Complaint(complaint.field, complaint.rule, _NO_DETAILS)
-
-    def value(self, value: Any, field: Field | None, label: str) -> Any:
-        if field is None or label in self._labels:
-            return HIDDEN
-        value_type = type(value)
-        wanted = ("array",) if value_type is list else ("object", "map") if value_type is dict else ()
-        field = next((each for each in field.one_of if each.type in wanted), field)
-        if value_type is dict and field.type == "object":
-            return {
-                key: self.value(each, field.fields.get(key), join_path(label, key))
-                for key, each in value.items()
-            }
-        if value_type is dict and field.values and not self._names_a_key(label):
-            return {key: self.value(each, field.values, join_path(label, "*")) for key, each in value.items()}
-        if value_type is list and field.items:
-            return [self.value(each, field.items, f"{label}[]") for each in value]
-        undeclared_inside = bool(wanted) and field.type not in ("any", *wanted)
-        return HIDDEN if undeclared_inside or (value is not None and self._holds_sensitive(label)) else value
-
-    def _holds_sensitive(self, label: str) -> bool:
-        return any(each == label or _is_below(each, label) for each in self._labels)
-
-    def _names_a_key(self, label: str) -> bool:
-        """Whether what is now a map was an object with a sensitive field."""
-        return any(_is_below(each, label) and not each.startswith(f"{label}.*") for each in self._labels)
-
-
-def _is_below(label: str, parent: str) -> bool:
-    return not parent or label.startswith((f"{parent}.", f"{parent}["))
-
-
-def _locate(field: Field, path: str, label: str) -> tuple[str, Field] | None:
-    """The label and the field that a violation's path leads to."""
-    if not path:
-        return label, field
-    if field.items and (index := _INDEX.match(path)):
-        return _locate(field.items, path[index.end() :], f"{label}[]")
-    path = path.removeprefix(".") if label else path
-    for name in sorted(filter(path.startswith, field.fields), key=len, reverse=True):
-        rest = path[len(name) :]
-        if rest[:1] in ("", ".", "[") and (
-            found := _locate(field.fields[name], rest, join_path(label, name))
-        ):
-            return found
-    if field.values:
-        # A map's key may hold dots itself, so the shortest one that leads somewhere is taken.
-        for end in [*(step.start() for step in _STEP.finditer(path)), len(path)][-16:]:
-            if found := _locate(field.values, path[end:], join_path(label, "*")):
-                return found
-    return next(
-        filter(None, (_locate(each, f".{path}", label) for each in field.one_of if each.fields)), None
-    )
-
-
 class Shown:
     """A dead letter with every sensitive value taken out."""
 
-    def __init__(self, letter: Letter, mask: _Mask) -> None:
-        self._letter, self._mask = letter, mask
+    def __init__(self, letter: Letter, mask: Mask, checks: Mapping[str, Sequence[str]]) -> None:
+        """`checks` has the fields that each check reads."""
+        self._letter, self._mask, self._checks = letter, mask, checks
         self.position, self.time_ms, self.source = letter.position, letter.time_ms, letter.source
         self.contract_id, self.contract_version = letter.contract_id, letter.contract_version
         self.model, self.owner = letter.model, letter.owner
@@ -136,11 +42,11 @@ class Shown:
 
     @property
     def key(self) -> str | None:
-        return self._undeclared(self._letter.key)
+        return self._outer(KEY, self._letter.key)
 
     @property
     def headers(self) -> list[tuple[str, str | None]]:
-        return [(name, self._undeclared(value)) for name, value in self._letter.headers]
+        return [(name, self._outer(f"{HEADERS}.{name}", value)) for name, value in self._letter.headers]
 
     @property
     def payload(self) -> Payload:
@@ -154,7 +60,7 @@ class Shown:
         except ValueError:
             record = None
         if type(record) is dict:
-            return Payload(mask.value(record, mask.root, "") if mask.conceals else record)
+            return Payload(mask.record(record))
         if mask.conceals:
             return Payload(note=_NOT_A_RECORD)
         data = letter.raw
@@ -163,6 +69,12 @@ class Shown:
         whole = not letter.cut and len(data) <= _TEXT_LIMIT
         note = None if whole else f"only the start of {letter.size or len(data)} bytes"
         return Payload(text=_text(data[:_TEXT_LIMIT]), note=note)
+
+    def paths(self, complaint: Complaint) -> Sequence[str]:
+        """The fields that a violation is about. Those of a check are known only from a given contract."""
+        if complaint.rule == "check":
+            return self._checks.get(complaint.field, ())
+        return complaint.field.split(", ") if complaint.rule == "unique_together" else [complaint.field]
 
     def heading(self) -> dict[str, Any]:
         """All but the record, as JSON."""
@@ -186,27 +98,43 @@ class Shown:
         payload = self.payload
         return self.heading() | {"record": payload.record, "text": payload.text, "note": payload.note}
 
+    def has_text(self, text: str) -> bool:
+        """Finds text as it is listed and as its producer wrote it, whatever its case and spacing."""
+        return _folded(text) in self._searchable
+
     @cached_property
-    def searchable(self) -> str:
+    def _searchable(self) -> str:
         payload, source = self.payload, self.source
         parts = [
             payload.text if payload.record is None else orjson.dumps(payload.record).decode(),
+            *_escaped_strings(payload.record),
             self.key,
             source and f"{source.topic} {source.partition}:{source.offset}",
-            *(value for _, value in self.headers),
+            *(f"{name}: {value}" for name, value in self.headers),
             *(f"{complaint.rule} {complaint.message}" for complaint in self.complaints),
         ]
-        return "\n".join(filter(None, parts)).casefold()
+        return "\n".join({_folded(form) for part in parts if part for form in (part, printable(part))})
 
-    def _undeclared(self, data: bytes | None) -> str | None:
-        """A key or a header as text. It often copies a field, so it is hidden if any field is sensitive."""
+    def _outer(self, label: str, data: bytes | None) -> str | None:
         if data is None:
             return None
-        return HIDDEN if self._mask.conceals else _text(data[:1024])
+        return _text(data[:1024]) if self._mask.shows(label) else HIDDEN
 
 
 def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
+
+
+def _folded(text: str) -> str:
+    return "".join(text.casefold().split())
+
+
+def _escaped_strings(value: Any) -> Iterator[str]:
+    """The keys and values that JSON spells in another way."""
+    if type(value) is str and ('"' in value or "\\" in value or not value.isprintable()):
+        yield value
+    for each in [*value, *value.values()] if type(value) is dict else value if type(value) is list else ():
+        yield from _escaped_strings(each)
 
 
 class Masker:
@@ -215,17 +143,47 @@ class Masker:
     _KEPT_MASKS = 1000
 
     def __init__(self, contracts: Iterable[Contract] = ()) -> None:
-        self._roots: dict[tuple[str, str], list[Field]] = {}
+        self._versions: dict[str, list[Contract]] = {}
+        self._suspect = False
         for contract in contracts:
-            for name, model in contract.models.items():
-                self._roots.setdefault((contract.id, name), []).append(model.root)
-        self._suspect = any(root.holds_sensitive() for roots in self._roots.values() for root in roots)
-        self._masks: dict[tuple[str, str, tuple[str, ...]], _Mask] = {}
+            self._versions.setdefault(contract.id, []).append(contract)
+            self._suspect |= any(model.sensitive for model in contract.models.values())
+        self._masks: dict[tuple[str, str, tuple[str, ...]], tuple[Mask, dict[str, list[str]]]] = {}
 
     def show(self, letter: Letter) -> Shown:
         key = (letter.contract_id, letter.model, letter.sensitive)
-        if (mask := self._masks.get(key)) is None:
+        if (found := self._masks.get(key)) is None:
             if len(self._masks) >= self._KEPT_MASKS:
                 self._masks.clear()
-            mask = self._masks[key] = _Mask(self._roots.get(key[:2], ()), letter.sensitive, self._suspect)
-        return Shown(letter, mask)
+            found = self._masks[key] = self._mask(*key)
+        return Shown(letter, *found)
+
+    def _mask(self, contract_id: str, name: str, then: Sequence[str]) -> tuple[Mask, dict[str, list[str]]]:
+        versions = self._versions.get(contract_id, [])
+        own = [(each, each.models[name]) for each in versions if name in each.models]
+        # To a version that has no model of this name, the record could be of any of its models.
+        others = [
+            (each, model) for each in versions if name not in each.models for model in each.models.values()
+        ]
+        sensitive = {label for _, model in own + others for label in model.sensitive}
+        shapes = [shape for each in (others if name == UNKNOWN_MODEL else own) for shape in _shapes(*each)]
+        checks = {check.name: _fields_read(check.expr, model) for _, model in own for check in model.checks}
+        return Mask(shapes, sensitive, then, self._suspect), checks
+
+
+def _shapes(contract: Contract, model: Model) -> Iterator[Field]:
+    yield Field("object", fields={**model.fields, **model.outer_root.fields})
+    # The selector need not be declared, and is what a reader looks for first.
+    if (select := contract.select) and select.by != "schema_name":
+        shape = Field("string")
+        for step in reversed([HEADERS, select.name] if select.by == "header" else select.name.split(".")):
+            shape = Field("object", fields={step: shape})
+        yield shape
+
+
+def _fields_read(expr: str, model: Model) -> list[str]:
+    from covenant_stream.contract.expressions import Expression
+
+    expression = Expression(expr, model.root)
+    named = [name for name in model.fields if expression.reads_any([name])]
+    return [*named, KEY] if "key" in expression.uses else named

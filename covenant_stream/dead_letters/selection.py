@@ -8,11 +8,12 @@ from covenant_stream.dead_letters.masking import Shown
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Everything that is given must hold; of several rules, fields or positions, any one will do."""
+    """Everything that is given must hold; of several rules, fields, models or positions, any one will do."""
 
     rules: Collection[str] = ()
     fields: Collection[str] = ()
     """A path or a label. A parent stands for all below it."""
+    models: Collection[str] = ()
     positions: Collection[str] = ()
     since_ms: int | None = None
     until_ms: int | None = None
@@ -31,9 +32,10 @@ class Selection:
         return (
             (self.since_ms is None or shown.time_ms >= self.since_ms)
             and (self.until_ms is None or shown.time_ms < self.until_ms)
+            and (not self.models or shown.model in self.models)
             and (not self.positions or str(shown.position) in self.positions)
             and (not (self.rules or self.fields) or bool(self.violations(shown)))
-            and (not self.search or self.search.casefold() in shown.searchable)
+            and (not self.search or shown.has_text(self.search))
         )
 
     def _names(self, path: str) -> bool:

@@ -8,10 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covenant_stream.contract.loading import parse_contract
+from covenant_stream.dead_letters.envelope import EnvelopeWriter
 from covenant_stream.dead_letters.letter import Position, read_letter
-from covenant_stream.dead_letters.listing import record_lines
-from covenant_stream.dead_letters.masking import HIDDEN, Masker
+from covenant_stream.dead_letters.listing import key_and_header_lines, record_lines
+from covenant_stream.dead_letters.mask import HIDDEN
+from covenant_stream.dead_letters.masking import Masker
 from covenant_stream.dead_letters.selection import Selection
+from covenant_stream.engine.batch import Batch, Origins
+from covenant_stream.engine.judge import Judge
 from tests.support.contracts import orders_contract_text
 from tests.support.dead_letters import envelopes
 
@@ -58,7 +62,12 @@ def leaks(shown):
 def test_only_the_sensitive_and_the_undeclared_are_hidden():
     record = {"n": -1, "extra": {"a": 1}, "customer": {"email": SECRET, "city": "Oslo"}, "other": SECRET}
     shown = shown_of(record, GUARDED, GUARDED)
-    expected = record | {"customer": {"email": HIDDEN, "city": "Oslo"}, "other": HIDDEN}
+    expected = {
+        "n": -1,
+        "extra": {"a": 1},
+        "customer": {"email": HIDDEN, "city": "Oslo"},
+        "<undeclared>": HIDDEN,
+    }
     assert orjson.loads(orjson.dumps(shown.payload.record)) == expected
     assert Selection(search="OSLO").takes(shown)
     assert shown.complaints[0].value == "-1"
@@ -88,6 +97,9 @@ def test_no_place_for_a_secret_leaks(then, now):
         {"vault": {SECRET: SECRET}},
         {"tags": {"a.b[0]": {"pin": SECRET}}},
         {"emial": SECRET},
+        {f"{SECRET}@example.com": 1},
+        {"customer": {f"city.{SECRET}": 1}},
+        {"tags": {"a": {f"{SECRET}.pin": 1}}},
         {"n": {"email": SECRET}},
         [SECRET],
         SECRET,
@@ -135,3 +147,92 @@ def test_the_offending_lines_are_marked_and_numbers_keep_their_spelling():
 def test_what_any_given_version_calls_sensitive_is_hidden(versions):
     (line,) = envelopes(OPEN, [json.dumps({"n": -1, "customer": {"email": SECRET}}).encode()])
     assert not leaks(Masker(map(parse_contract, versions)).show(read_letter(line, Position(None, 1))))
+
+
+PAYMENTS = """
+covenant: 1
+id: payments
+version: 2.0.0
+select: {field: type}
+models:
+  paid:
+    key: {type: string, same_as: id}
+    headers:
+      token: {type: integer, sensitive: true}
+      region: {type: string, allowed: [eu]}
+      sender: {type: string, required: true}
+    fields:
+      id: {type: string}
+      amount: {type: integer, min: 0}
+      holder: {type: string, sensitive: true}
+      method:
+        type: any
+        select: kind
+        one_of:
+          - {type: object, when: [card], fields: {number: {type: integer}, brand: {type: string}}}
+          - type: object
+            when: [bank]
+            fields: {number: {type: integer, sensitive: true}, bic: {type: string}}
+    checks: [{name: small, expr: "!has(this.amount) || this.amount < 100"}]
+  closed:
+    key: {type: integer, sensitive: true}
+    fields: {id: {type: string}}
+"""
+
+
+def payment(record, key=None, headers=(), older=(), given=None):
+    contract, older = parse_contract(PAYMENTS), list(map(parse_contract, older))
+    batch = Batch([json.dumps(record).encode()], Origins(range(1), 0), keys=[key], headers=[headers])
+    (verdict,) = Judge(contract, also_accept=older).judge(batch).verdicts
+    letter = read_letter(EnvelopeWriter(contract, older=older).render(verdict, 0, 0), Position(0, 0))
+    letter.key, letter.headers = key, headers
+    return Masker([contract, *older][:given]).show(letter)
+
+
+def marks(lines):
+    return [(line.key + line.value, line.rules) for line in lines if line.rules]
+
+
+@pytest.mark.parametrize("given", [0, 1])
+@pytest.mark.parametrize("kind", ["card", "bank", "cash"])
+@pytest.mark.parametrize("model", ["paid", "unheard-of"])
+def test_a_secret_is_hidden_in_every_entry_of_a_union_and_in_an_unknown_model(model, kind, given):
+    method = {"kind": kind, "number": SECRET, "bic": "B"}
+    shown = payment({"type": model, "holder": SECRET, "method": method}, given=given)
+    assert not leaks(shown)
+    expected = {"type": model, "holder": HIDDEN, "method": method | {"number": HIDDEN}}
+    assert shown.payload.record == (expected if given else None)
+
+
+@pytest.mark.parametrize("given", [0, 1, 2])
+def test_what_an_older_version_passed_and_quoted_is_hidden(given):
+    older = (
+        "covenant: 1\nid: payments\nversion: 1.0.0\n"
+        "models: {paid: {fields: {holder: {type: string, max_length: 2, on_violation: warn}}}}"
+    )
+    shown = payment({"type": "paid", "amount": -1, "holder": SECRET}, older=[older], given=given)
+    assert (shown.contract_version, shown.action, shown.labels) == ("1.0.0", "warned", ["holder"])
+    assert not leaks(shown)
+
+
+def test_a_key_and_headers_are_marked_and_shown_unless_sensitive_or_undeclared():
+    headers = [("token", SECRET.encode()), ("region", b"us"), ("other", SECRET.encode())]
+    shown = payment({"type": "paid", "id": "a", "amount": 100}, b"b", headers)
+    assert marks(key_and_header_lines(shown)) == [
+        ("key b", ["same_as"]),
+        ("header token: (hidden)", ["type_mismatch"]),
+        ("header region: us", ["allowed"]),
+        ("header sender: (missing)", ["required_missing"]),
+    ]
+    assert marks(record_lines(shown, shown.payload.record)) == [('"amount": 100', ["check small"])]
+    assert not leaks(shown)
+    for model in ("closed", "unheard-of"):
+        assert not leaks(payment({"type": model}, SECRET.encode(), headers))
+
+
+def test_search_finds_text_as_it_is_listed_and_as_it_was_written():
+    shown = shown_of({"extra": {"state": "lost", "path": "C:\\temp", "note": 'say "hi"\u202e'}}, OPEN, OPEN)
+    listed = [line.key + line.value for line in record_lines(shown, shown.payload.record)]
+    texts = [*listed[2:5], "  ".join(listed[2:4]), '"state":"lost"', "c:\\temp", 'say "hi"']
+    assert [text for text in texts if not Selection(search=text).takes(shown)] == []
+    assert not Selection(search='"path": "lost"').takes(shown)
