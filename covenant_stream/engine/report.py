@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,17 +49,35 @@ class Report:
     rows_by_model: Counter[str] = field(default_factory=Counter)
     passed_by_version: Counter[str] = field(default_factory=Counter)
     """The first is filled only under `select`, and the second only if older versions are accepted."""
+    rows_skipped: int = 0
+    """Rows of a CSV file that were not judged: those above its header, and those of only empty cells."""
+    in_doubt: bool = False
+    """Whether a note says that some data may have gone unjudged."""
+    blocking_in_models: set[tuple[str | None, str]] = field(default_factory=set, init=False, repr=False)
+    _places: dict[int, Mapping[str, Any]] = field(default_factory=dict, init=False, repr=False)
     _by_model: Counter[tuple[str | None, str, str]] = field(default_factory=Counter, init=False, repr=False)
     _undeclared: set[str] = field(default_factory=set, init=False, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the newer fields."""
         by_model = Counter({(None, *key): count for key, count in state["per_rule"].items()})
-        vars(self).update(
-            {"rows_by_model": Counter(), "passed_by_version": Counter(), "_by_model": by_model} | state
-        )
+        newer = {"rows_by_model": Counter(), "passed_by_version": Counter(), "_by_model": by_model}
+        blocking = {(None, label) for label in state["blocking_labels"]}
+        vars(self).update(newer | {"blocking_in_models": blocking, "_places": {}} | state)
 
-    def add(self, row: int | None, violations: Iterable[Violation]) -> None:
+    @property
+    def counts(self) -> Mapping[tuple[str | None, str, str], int]:
+        """By model, field and rule. The model is None unless the records select theirs."""
+        return self._by_model
+
+    def doubt(self, note: str) -> None:
+        self.notes.append(note)
+        self.in_doubt = True
+
+    def add(
+        self, row: int | None, violations: Iterable[Violation], place: Mapping[str, Any] | None = None
+    ) -> None:
+        """`place` says where a row is, if its number does not: in which file, or at which offset."""
         for violation in violations:
             label = self.label_of(violation)
             before = self._by_model[violation.model, label, violation.rule]
@@ -71,7 +89,10 @@ class Report:
             if violation.blocks:
                 self.blocking += violation.count
                 self.blocking_labels.add(label)
+                self.blocking_in_models.add((violation.model, label))
             if before < self.contract.policy.sample_violations:
+                if place:
+                    self._places[len(self.samples)] = place
                 self.samples.append(Sample(row, violation))
 
     def label_of(self, violation: Violation) -> str:
@@ -98,8 +119,8 @@ class Report:
 
     @property
     def status(self) -> str:
-        """`warn` is a pass with violations, which were under `warn` or within the budget."""
-        return "fail" if not self.passed else "warn" if self.violations else "pass"
+        """`warn` is a pass with a doubt, or with violations that were under `warn` or within the budget."""
+        return "fail" if not self.passed else "warn" if self.violations or self.in_doubt else "pass"
 
     def as_json(self) -> dict[str, Any]:
         contract = self.contract
@@ -113,6 +134,7 @@ class Report:
             "as_consumer": self.as_consumer,
             "status": self.status,
             "rows": self.rows,
+            "rows_skipped": self.rows_skipped or None,
             "violations": self.violations,
             "per_rule": [
                 ({"model": model} if model else {}) | {"field": label, "rule": rule, "count": count}
@@ -120,7 +142,10 @@ class Report:
             ],
             "rows_by_model": dict(self.rows_by_model) or None,
             "passed_by_version": dict(self.passed_by_version) or None,
-            "samples": [violation.as_json(self.model, row) for row, violation in self.samples],
+            "samples": [
+                {**violation.as_json(self.model, row), **self._places.get(at, {})}
+                for at, (row, violation) in enumerate(self.samples)
+            ],
             "promises": [promise.as_json() for promise in self.promises] or None,
             "notes": self.notes or None,
             "unenforced": [term.path for term in contract.unenforced] or None,
@@ -132,9 +157,10 @@ class Report:
         scope = f"{contract.id} v{contract.version}, model {self.model}"
         scope += f", as consumer {self.as_consumer}" if self.as_consumer else ""
         scope += "" if self.snapshot_id is None else f", snapshot {self.snapshot_id}"
+        skipped = f"   skipped: {self.rows_skipped}" if self.rows_skipped else ""
         lines = [
             f"{self.status.upper()}{' (partial)' if contract.unenforced else ''}  {self.source}  [{scope}]",
-            f"  rows checked: {self.rows}   violations: {self.violations}{self._leniency()}",
+            f"  rows checked: {self.rows}{skipped}   violations: {self.violations}{self._leniency()}",
         ]
         if contract.owner and self.status != "pass":
             lines.append(f"  contract owner: {contract.owner}")
@@ -179,10 +205,12 @@ class Report:
         ]
         if self.samples:
             lines.append("  samples:")
-        for row, violation in self.samples:
-            lines.append(
-                f"    [{'file' if row is None else f'row {row}'}] {_in(violation.model)}{violation.message}"
+        for at, (row, violation) in enumerate(self.samples):
+            place = "".join(
+                f", {name.replace('_', ' ')} {value}" for name, value in self._places.get(at, {}).items()
             )
+            where = "file" if row is None else f"row {row}"
+            lines.append(f"    [{where}{place}] {_in(violation.model)}{violation.message}")
         return lines
 
 

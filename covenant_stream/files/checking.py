@@ -1,22 +1,31 @@
-"""Checks a whole file or frame against a contract."""
+"""Checks a whole file, table, frame or topic against a contract."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from covenant_stream import clock
+from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.contract.model import BLOCK, EVERY_MODEL, PASS, UNKNOWN_MODEL, Contract, Field
-from covenant_stream.engine.batch import Origins, Oversized
+from covenant_stream.contract.wording import quoted
+from covenant_stream.engine.batch import Batch, Origins, Oversized
 from covenant_stream.engine.judge import Input, Judge
 from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.quality import Measured, Meter
 from covenant_stream.engine.report import Report
 from covenant_stream.engine.rows import Values
-from covenant_stream.files.inputs import open_source
+from covenant_stream.engine.verdict import Outcome
+from covenant_stream.files.hints import hint_for
+from covenant_stream.files.inputs import shown_name
+from covenant_stream.files.partitions import open_for_models
+from covenant_stream.files.readers.json_text import records_in
 from covenant_stream.files.source import Chunk, DataSource, ReadOptions, Table
+from covenant_stream.formats.decoders import Decoders
 from covenant_stream.unique.keys import UniqueJudge
 
 OnProgress = Callable[[DataSource, int], None]
 """Told of the rows done so far."""
+_RECORDS_SEEN = 100
 
 
 class CheckTime(NamedTuple):
@@ -26,9 +35,14 @@ class CheckTime(NamedTuple):
     is_arrival: bool
     """Whether the rows are said to have arrived then, so that they can be late."""
 
+    @classmethod
+    def at(cls, now_ms: int | None) -> "CheckTime":
+        """`now_ms` replaces the clock, and is when the rows arrived."""
+        return cls(clock.now_ms(), False) if now_ms is None else cls(now_ms, True)
+
 
 class SourceCheck:
-    """Checks one file or frame: `feed` it each chunk, `finish` it, and read its `report`."""
+    """Makes one report: have it `read` files or `feed_records` to it, `finish` it, and read its `report`."""
 
     def __init__(
         self,
@@ -37,11 +51,22 @@ class SourceCheck:
         name: str,
         moment: CheckTime,
         also_accept: Sequence[Contract] = (),
+        decoding: DecodingOptions | None = None,
     ) -> None:
+        """`decoding` is for a topic, whose records are judged as a worker judges them."""
         self._now_ms, is_arrival = moment
-        judge = Judge(contract, model, also_accept=also_accept, lateness=is_arrival)
-        judge.require_selectors(has_headers=False, has_schemas=False)
-        self._judge = UniqueJudge(judge, expiring=False)
+        self._decoders = Decoders(decoding or DecodingOptions())
+        judge = Judge(
+            contract,
+            model,
+            also_accept=also_accept,
+            decoder_for=self._decoders.for_model,
+            lateness=is_arrival,
+        )
+        is_topic = decoding is not None
+        judge.require_selectors(has_headers=is_topic, has_schemas=bool(decoding and decoding.schema_registry))
+        self._judge = UniqueJudge(judge, expiring=is_topic)
+        self._models = [each.scope.model for each in judge.model_judges]
         self._meters = {
             Meter(each): Measured()
             for each in contract.enforced(model)
@@ -49,15 +74,63 @@ class SourceCheck:
         }
         self.report = Report(contract, judge.model_name, name, contract.policy.max_violations)
         self._reported_columns: set[str] = set()
+        self._part: tuple[str, int] | None = None
+        """The name and first row of the file being read, if it is one of several."""
+        self._valueless = 0
+        self._withheld: set[str] = set()
+
+    def read(
+        self, data: Any, options: ReadOptions, progress: OnProgress | None = None, is_part: bool = False
+    ) -> None:
+        """`data` is whatever `open_source` takes."""
+        report = self.report
+        self._reported_columns = set()
+        with open_for_models(data, options, reversed(self._models)) as source:
+            self._part = (source.name, report.rows) if is_part else None
+            for number, chunk in enumerate(source.chunks):
+                if not number:
+                    self._note_absent_fields(chunk, source)
+                self.feed(chunk)
+                if progress:
+                    progress(source, report.rows)
+        prefix = f"{source.name}: " if is_part else ""
+        report.notes += [prefix + note for note in source.notes]
+        for note in source.doubts:
+            report.doubt(prefix + note)
+        report.rows_skipped += source.rows_skipped
+        report.snapshot_id = None if is_part else source.snapshot_id
 
     def feed(self, chunk: Chunk) -> None:
         report, judge = self.report, self._judge.plain
-        # Where rows differ in their model or version, no column can be at fault as a whole.
-        one_model = report.model != EVERY_MODEL and not judge.older
-        faulty = self._report_columns(chunk) if isinstance(chunk, Table) and one_model else ()
+        faulty = self._report_columns(chunk) if isinstance(chunk, Table) and self._has_one_model else ()
         outcome = self._judge.judge(judge_input(chunk, judge.root, report.rows, self._now_ms, faulty))
+        self._count(outcome, isinstance(chunk, Table), faulty)
+
+    def feed_records(self, batch: Batch) -> None:
+        outcome = self._decoders.patiently(partial(self._judge.judge, batch))
+        for part in outcome.parts:
+            empty = (at for at in range(part.rows.count) if part.rows.is_tombstone(at))
+            self._valueless += len({*empty, *part.rows.decoded.unjudged} - part.ceded)
+            self._withheld.update(label for label, _ in part.skipped)
+        self._count(outcome)
+
+    @property
+    def _has_one_model(self) -> bool:
+        """Where rows differ in their model or version, no column can be at fault as a whole."""
+        return self.report.model != EVERY_MODEL and not self._judge.plain.older
+
+    def _place(self, origins: Origins, index: int) -> dict[str, Any] | None:
+        if origins.partitions is not None:
+            return {"partition": origins.partitions[index], "offset": origins.offsets[index]}
+        if self._part:
+            return {"source": self._part[0], "source_row": origins.offsets[index] - self._part[1]}
+        return None
+
+    def _count(self, outcome: Outcome, is_table: bool = False, faulty: Collection[str] = ()) -> None:
+        report, judge = self.report, self._judge.plain
         for verdict in outcome.verdicts:
-            report.add(report.rows + verdict.index, verdict.violations)
+            place = self._place(outcome.origins, verdict.index)
+            report.add(report.rows + verdict.index, verdict.violations, place)
         report.rows += outcome.count
         report.notes += sorted(outcome.unjudged.difference(report.notes))
         for part in outcome.parts:
@@ -67,7 +140,7 @@ class SourceCheck:
                 passed = part.records - sum(verdict.blocked for verdict in part.verdicts)
                 report.passed_by_version[part.scope.contract.version] += passed
         for meter, measured in self._meters.items():
-            if isinstance(chunk, Table):
+            if is_table:
                 from covenant_stream.files.columns.measure import measure_table
 
                 for rows, faulted in meter.parts_of(outcome):
@@ -90,17 +163,61 @@ class SourceCheck:
             report.notes.append(
                 f"the rows under {UNKNOWN_MODEL} select no model, so no model's rules judged them"
             )
+        if self._valueless:
+            report.notes.append(f"tombstones and deletes, which have no fields to judge: {self._valueless}")
+        if self._withheld:
+            labels = ", ".join(sorted(self._withheld))
+            report.notes.append(
+                f"the source left values out of some records, so these went unjudged: {labels}"
+            )
+        if not report.rows:
+            report.notes.append("there are no records")
+        self._note_hints()
+
+    def _note_hints(self) -> None:
+        types = {
+            (model.name, label): field.type
+            for model in reversed(self._models)
+            for label, field in model.root.walk()
+        }
+        hints = (
+            f"field {quoted(each.label)}: {hint}"
+            for _, each in self.report.samples
+            if each.rule == "type_mismatch"
+            and each.value
+            and (hint := hint_for(each.value, types.get((each.model or self.report.model, each.label), "")))
+        )
+        self.report.notes += dict.fromkeys(hints)
+
+    def _note_absent_fields(self, first: Chunk, source: DataSource) -> None:
+        """A field that is optional and absent breaks no rule, though its values may be under another name."""
+        fields = {name: field for model in reversed(self._models) for name, field in model.fields.items()}
+        if not isinstance(first, Table):
+            records = records_in(first, _RECORDS_SEEN)[:_RECORDS_SEEN]
+            keys = {key for record in records if type(record) is dict for key in record}
+            if fields and keys and keys.isdisjoint(fields) and not any(f.required for f in fields.values()):
+                source.doubts.append("none of its first records has a field of the contract")
+            return
+        from covenant_stream.files.columns.schema import absent_columns
+
+        absent = absent_columns(first.batch.schema.names, fields, first.is_text)
+        if fields and len(absent) == len(fields):
+            source.doubts.append("none of its columns is a field of the contract")
+        optional = {name: near for name, near in absent.items() if not fields[name].required}
+        source.doubts += [f"column {quoted(name)} is absent{near}" for name, near in optional.items() if near]
+        plain = [quoted(name) for name, near in optional.items() if not near]
+        if plain and len(absent) < len(fields):
+            source.notes.append(f"optional columns that are absent: {', '.join(plain)}")
 
     def _report_columns(self, table: Table) -> Collection[str]:
         """Reports what is wrong with whole columns, once for the file, and gives their names."""
         from covenant_stream.files.columns.schema import column_violations
 
         report, root = self.report, self._judge.plain.root
-        if not report.notes and root.fields.keys().isdisjoint(table.batch.schema.names):
-            report.notes.append("none of its columns is a field of the contract")
         blocks = report.contract.policy.on_violation == BLOCK
         faulty = column_violations(table.batch, root, table.is_text, blocks)
-        report.add(None, [faulty[name] for name in faulty if name not in self._reported_columns])
+        fresh = [faulty[name] for name in faulty if name not in self._reported_columns]
+        report.add(None, fresh, {"source": self._part[0]} if self._part else None)
         self._reported_columns.update(faulty)
         return faulty.keys()
 
@@ -127,17 +244,9 @@ def check_source(
     also_accept: Sequence[Contract] = (),
 ) -> Report:
     """`data` is whatever `open_source` takes. `now_ms` replaces the clock, and is when the rows arrived."""
-    moment = CheckTime(clock.now_ms(), False) if now_ms is None else CheckTime(now_ms, True)
-    columns = {name for each in contract.enforced(model) for name in each.fields}
-    with open_source(data, options, columns) as source:
-        check = SourceCheck(contract, model, source.name, moment, also_accept)
-        for chunk in source.chunks:
-            check.feed(chunk)
-            if progress:
-                progress(source, check.report.rows)
+    check = SourceCheck(contract, model, shown_name(data), CheckTime.at(now_ms), also_accept)
+    check.read(data, options, progress)
     check.finish()
-    check.report.notes += source.notes if check.report.rows else [*source.notes, "there are no records"]
-    check.report.snapshot_id = source.snapshot_id
     return check.report
 
 

@@ -38,28 +38,42 @@ _UNSUPPORTED = {
     b"Obj\x01": "an Avro file; convert it to Parquet or NDJSON",
 }
 _SHORTEST_HEADER = 4
+_CSV_OPTIONS = ("data_format", "encoding", "delimiter", "skip_rows", "decimal_comma")
+_OPTIONS_USED = {
+    "CSV": _CSV_OPTIONS,
+    "JSON": ("data_format", "encoding"),
+    "Parquet or Arrow": ("data_format",),
+    "an Iceberg table": ("data_format", "catalog", "snapshot"),
+    "data in memory": (),
+}
 _COMPRESSED = re.compile(r"\.(?:gz|gzip|zst|zstd)$")
 
 
-def expand(names: Iterable[str], options: ReadOptions) -> list[str]:
-    """The inputs that paths, folders and globs stand for, each once."""
+def expand(names: Iterable[str], options: ReadOptions, passed_over: list[str] | None = None) -> list[str]:
+    """The inputs that paths, folders and globs stand for, each once.
+
+    `passed_over` gains the files in those folders whose names are not those of data files.
+    """
+    others = [] if passed_over is None else passed_over
     found: list[str] = []
     for name in names:
-        if name == STDIN or _is_iceberg(name, options):
+        if name == STDIN or is_iceberg(name, options):
             found.append(name)
             continue
         paths = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
         if not paths:
             problem = "nothing matches" if re.search(r"[*?\[]", name) else "no such file or folder"
             raise CovenantError(f"{shown_name(name)}: {problem}")
-        files = [file for path in paths for file in (_files_in(path) if os.path.isdir(path) else [path])]
+        files = [
+            file for path in paths for file in (_files_in(path, others) if os.path.isdir(path) else [path])
+        ]
         if not files:
             raise CovenantError(f"{shown_name(name)}: it holds no files ending in {', '.join(_SUFFIXES)}")
         found += files
     return list({os.path.realpath(name): name for name in found}.values())
 
 
-def _files_in(folder: str) -> Iterator[str]:
+def _files_in(folder: str, others: list[str]) -> Iterator[str]:
     # A table's folder also holds the files of rows that were deleted.
     if glob.glob(os.path.join(glob.escape(folder), "metadata", "*.metadata.json")):
         raise CovenantError(
@@ -72,16 +86,18 @@ def _files_in(folder: str) -> Iterator[str]:
         if entry.name.startswith((".", "_")):
             continue
         if entry.is_dir():
-            yield from _files_in(entry.path)
+            yield from _files_in(entry.path, others)
         elif _format_by_name(entry.name):
             yield entry.path
+        else:
+            others.append(entry.path)
 
 
 def _format_by_name(name: str) -> str | None:
     return _SUFFIXES.get(os.path.splitext(_COMPRESSED.sub("", name.lower()))[1])
 
 
-def _is_iceberg(name: str, options: ReadOptions) -> bool:
+def is_iceberg(name: str, options: ReadOptions) -> bool:
     if options.data_format:
         return options.data_format == "iceberg"
     return options.catalog is not None or name.endswith(".metadata.json")
@@ -110,9 +126,10 @@ def _chunks(data: Any, source: DataSource, stack: ExitStack) -> Iterator[Chunk]:
     if options.data_format not in (None, *FORMATS):
         raise InputError(f"the data format must be one of: {', '.join(FORMATS)}")
     is_named = isinstance(data, str | os.PathLike)
-    if is_named and _is_iceberg(os.fsdecode(data), options):
+    if is_named and is_iceberg(os.fsdecode(data), options):
         from covenant_stream.files.readers.iceberg import read_iceberg
 
+        _note_unused_options(source, "an Iceberg table")
         yield from read_iceberg(source)
     elif options.snapshot is not None:
         raise InputError("--snapshot is for Iceberg tables, and this is not one")
@@ -125,9 +142,19 @@ def _chunks(data: Any, source: DataSource, stack: ExitStack) -> Iterator[Chunk]:
     elif is_frame(data):
         from covenant_stream.files.readers.arrow_files import read_frame
 
+        _note_unused_options(source, "data in memory")
         yield from read_frame(data)
     else:
+        _note_unused_options(source, "data in memory")
         yield from read_objects(data)
+
+
+def _note_unused_options(source: DataSource, kind: str) -> None:
+    """Not an error, as one run may read files of several formats."""
+    for name, value in source.options._asdict().items():
+        if value is not None and name not in _OPTIONS_USED[kind]:
+            flag = "decimal-point" if name == "decimal_comma" and not value else name.replace("_", "-")
+            source.notes.append(f"--{flag} has no effect on {kind}")
 
 
 def _file_chunks(source: DataSource, file: IO[bytes], stack: ExitStack) -> Iterator[Chunk]:
@@ -143,7 +170,8 @@ def _file_chunks(source: DataSource, file: IO[bytes], stack: ExitStack) -> Itera
     magic = _MAGIC.match(blocks.head)
     data_format = source.options.data_format or (magic and magic.lastgroup) or _format_by_name(source.name)
     if data_format not in ("parquet", "arrow"):
-        return _text_chunks(source, as_utf8(blocks, source.options.encoding), data_format)
+        return _text_chunks(source, blocks, data_format)
+    _note_unused_options(source, "Parquet or Arrow")
     from covenant_stream.files.readers import arrow_files
 
     if data_format == "arrow" and not blocks.head.startswith(b"ARROW1"):
@@ -162,8 +190,12 @@ def _file_chunks(source: DataSource, file: IO[bytes], stack: ExitStack) -> Itera
     )
 
 
-def _text_chunks(source: DataSource, text: Blocks, data_format: str | None) -> Iterator[Chunk]:
+def _text_chunks(source: DataSource, blocks: Blocks, data_format: str | None) -> Iterator[Chunk]:
+    # JSON is Unicode by its standard, and a line that is not must break the same rule as in a gate.
+    is_json = (data_format or _format_by_content(blocks.head)) in ("ndjson", "json")
+    text = as_utf8(blocks, source.options.encoding, "utf-8" if is_json else "cp1252", source.notes)
     data_format = data_format or _format_by_content(text.head)
+    _note_unused_options(source, "JSON" if data_format in ("ndjson", "json") else "CSV")
     if data_format == "ndjson":
         return read_ndjson(source, text)
     if data_format == "json":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from covenant_stream.contract.model import EVERY_MODEL
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.engine.quality import BREACHED
 from covenant_stream.engine.report import Report
@@ -30,26 +31,35 @@ def _text(text: str) -> str:
 
 def _add_suite(root: ElementTree.Element, report: Report) -> None:
     suite = ElementTree.SubElement(root, "testsuite", name=_text(report.source))
-    classname = _text(f"{report.contract.id}.{report.model}")
-    declared = [label for model in report.contract.enforced(report.model) for label, _ in model.root.walk()]
-    for label in dict.fromkeys([*declared, *(label for label, _ in report.per_rule)]):
-        case = ElementTree.SubElement(suite, "testcase", classname=classname, name=_text(label or "<record>"))
-        counts = {rule: count for (other, rule), count in report.per_rule.items() if other == label}
+
+    def add_case(model: str | None, name: str) -> ElementTree.Element:
+        classname = _text(f"{report.contract.id}.{model or report.model}")
+        return ElementTree.SubElement(suite, "testcase", classname=classname, name=_text(name))
+
+    cases: dict[tuple[str | None, str], dict[str, int]] = {
+        (each.name if report.model == EVERY_MODEL else None, label): {}
+        for each in report.contract.enforced(report.model)
+        for label, _ in each.root.walk()
+    }
+    for (model, label, rule), count in report.counts.items():
+        cases.setdefault((model, label), {})[rule] = count
+    for (model, label), counts in cases.items():
+        case = add_case(model, label or "<record>")
         if not counts:
             continue
         summary = f"{counted(sum(counts.values()), 'violation')}: {', '.join(counts)}"
-        if not report.within_budget and label in report.blocking_labels:
+        if not report.within_budget and (model, label) in report.blocking_in_models:
             detail = ElementTree.SubElement(case, "failure", message=summary, type=next(iter(counts)))
         else:
             detail = ElementTree.SubElement(case, "system-out")
         messages = [
             violation.as_json(report.model, row)["message"]
             for row, violation in report.samples
-            if report.label_of(violation) == label
+            if (violation.model, report.label_of(violation)) == (model, label)
         ]
         detail.text = "\n".join(map(_text, [summary, *messages]))
     for promise in report.promises:
-        case = ElementTree.SubElement(suite, "testcase", classname=classname, name=_text(promise.clause))
+        case = add_case(promise.model, promise.clause)
         if promise.state == BREACHED:
             ElementTree.SubElement(case, "failure", message=promise.finding, type=promise.term)
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_text, str(report).split("\n")))

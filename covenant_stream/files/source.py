@@ -54,6 +54,9 @@ class DataSource:
     """Column names that help to find a header row."""
     chunks: Iterator[Chunk] = field(default_factory=lambda: iter(()))
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Notes which say that some data may have gone unjudged."""
+    rows_skipped: int = 0
     snapshot_id: int | None = None
     share_read: Callable[[], float | None] = lambda: None
     """From 0 to 1, where the size is known."""

@@ -78,8 +78,8 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(way, save):
 def test_what_was_guessed_or_skipped_is_noted(save):
     notes = check(save("t.csv", ("Title\n" + SEMICOLONS + ";;;\n").encode("cp1252")), CONTRACT).notes
     assert [note.split(";")[0] for note in notes] == [
-        "skipped 1 row above the header",
         "not UTF-8, so read as Windows-1252",
+        "skipped 1 row above the header",
         "numbers were read with a decimal comma",
         "skipped 1 row of only empty cells",
     ]
@@ -103,7 +103,7 @@ def test_between_commas_a_decimal_comma_needs_its_flag(save):
     path = save("t.csv", 'code,price\na,"1,5"\n')
     report = check(path, CONTRACT)
     assert faults(report) == [(0, "price", "type_mismatch")]
-    assert "--decimal-comma" in report.notes[0]
+    assert "--decimal-comma" in report.notes[-1]
     assert records(path, decimal_comma=True) == [{"code": "a", "price": 1.5}]
 
 

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.flags import FILE, Sectioned, contract_flags, format_flag
-from covenant_stream.cli.flags.data import data_flags, read_options
+from covenant_stream.cli.flags.data import data_flags, misplaced_flags, read_options
+from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
 from covenant_stream.config.distinct_files import require_distinct
 
 if TYPE_CHECKING:
+    from covenant_stream.contract.model import Contract
     from covenant_stream.engine.report import Report
+    from covenant_stream.files.checking import OnProgress
 
 _EPILOG = """\b
 Examples:
@@ -21,6 +24,7 @@ Examples:
   covenant check exports/ 'archive/**/*.ndjson.gz' -c orders.yaml --junit report.xml
   covenant check - -c orders.yaml --format json < orders.ndjson
   covenant check sales.orders --catalog prod -c orders.yaml
+  covenant check --brokers localhost:9092 --topic orders.raw -c orders.yaml
 """
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 
@@ -35,7 +39,7 @@ def _instant(_context: click.Context, _option: click.Parameter, text: str | None
 
 
 @click.command(cls=Sectioned, epilog=_EPILOG)
-@click.argument("data", nargs=-1, required=True)
+@click.argument("data", nargs=-1)
 @contract_flags
 @format_flag("human", "json", "junit")
 @click.option("--junit", type=FILE, help="Also write the result to this file as JUnit XML.")
@@ -52,11 +56,22 @@ def _instant(_context: click.Context, _option: click.Parameter, text: str | None
     callback=_instant,
     help="Judge freshness at this time, and lateness as if every row had arrived then.",
 )
+@click.option("--as-table", is_flag=True, help="Judge the files as one table, for keys and thresholds.")
 @data_flags
+@click.option("--topic", metavar="NAME", help="Check the records that this topic holds, committing nothing.")
+@click.option(
+    "--sample",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Check only the topic's last N offsets.  [default: all]",
+)
+@cluster_flags
+@decoding_flags
 def command(
     data: tuple[str, ...], model: str | None, output_format: str, junit: Path | None, **settings: Any
 ) -> int:
-    """Check data files against a contract.
+    """Check data files or a topic against a contract.
 
     DATA is a file, a folder, a glob, - for standard input, or an Iceberg table. Files are NDJSON, JSON,
     CSV, TSV, Parquet or Arrow IPC, plain or compressed with gzip or zstd.
@@ -64,9 +79,13 @@ def command(
     from covenant_stream.cli.render.progress import progress_line
     from covenant_stream.cli.tuning import tune_for_throughput
     from covenant_stream.contract.loading import load_contract
-    from covenant_stream.files.checking import check_source, share_budget
-    from covenant_stream.files.inputs import expand
+    from covenant_stream.files.checking import share_budget
 
+    topic = settings["topic"]
+    if bool(data) == bool(topic):
+        raise click.UsageError("give either DATA or --topic", click.get_current_context())
+    if misplaced := misplaced_flags(bool(topic), for_files=["as_table"], for_topics=["sample"]):
+        raise click.UsageError(misplaced, click.get_current_context())
     tune_for_throughput()
     contract = load_contract(settings["contract"], allow_unenforced=settings["allow_unenforced"])
     older = [
@@ -80,14 +99,15 @@ def command(
         manifest = load_manifest(settings["as_consumer"])
         contract, consumer = narrow_contract(contract, manifest, model), manifest.id
         older = [narrow_contract(each, manifest, model) for each in older]
-    options = read_options(settings)
-    names = list(expand(data, options))
-    for name in names if junit else ():
-        require_distinct({"the contract": settings["contract"], name: Path(name), "--junit": junit})
+    if junit:
+        require_distinct({"the contract": settings["contract"], "--junit": junit})
     with progress_line() as progress:
-        reports = [
-            check_source(name, contract, model, options, progress, settings["now"], older) for name in names
-        ]
+        if topic:
+            from covenant_stream.cli.check_topic import check_topic
+
+            reports = [check_topic(contract, model, older, settings, progress)]
+        else:
+            reports = _check_files(data, contract, model, older, {**settings, "junit": junit}, progress)
     share_budget(reports, settings["max_violations"])
     for report in reports:
         report.as_consumer = consumer
@@ -98,6 +118,46 @@ def command(
     else:
         sys.stdout.buffer.write(_junit(reports) if output_format == "junit" else _json(reports))
     return 0 if all(report.passed for report in reports) else 1
+
+
+def _check_files(
+    data: tuple[str, ...],
+    contract: Contract,
+    model: str | None,
+    older: list[Contract],
+    settings: dict[str, Any],
+    progress: OnProgress | None,
+) -> list[Report]:
+    from covenant_stream.contract.wording import counted, shortened
+    from covenant_stream.files.checking import CheckTime, SourceCheck, check_source
+    from covenant_stream.files.inputs import expand, shown_name
+
+    options, passed_over = read_options(settings), list[str]()
+    names = expand(data, options, passed_over)
+    for name in names if settings["junit"] else ():
+        require_distinct(
+            {"the contract": settings["contract"], name: Path(name), "--junit": settings["junit"]}
+        )
+    if settings["as_table"]:
+        table = f"{shortened(' '.join(map(shown_name, data)))} ({counted(len(names), 'file')})"
+        check = SourceCheck(contract, model, table, CheckTime.at(settings["now"]), older)
+        for name in names:
+            check.read(name, options, progress, is_part=len(names) > 1)
+        check.finish()
+        reports = [check.report]
+    else:
+        reports = [
+            check_source(name, contract, model, options, progress, settings["now"], older) for name in names
+        ]
+    if len(reports) > 1 and any(each.has_unique_keys for each in contract.enforced(model)):
+        for report in reports:
+            report.notes.append("keys were compared within each file; --as-table compares them across files")
+    if unread := sorted(set(passed_over).difference(names)):
+        reports[-1].notes.append(
+            f"{counted(len(unread), 'file')} in the folders went unread, for lack of a data file's suffix: "
+            + shortened(", ".join(map(shown_name, unread)))
+        )
+    return reports
 
 
 def _junit(reports: list[Report]) -> bytes:

@@ -1,11 +1,15 @@
 """The flags that say how to read data files: one for each field of `ReadOptions`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from covenant_stream.cli.flags import section
+from covenant_stream.config.connection import ClusterOptions
+from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.config.settings import settings_of
 from covenant_stream.files.source import FORMATS, ReadOptions
 
 data_flags = section(
@@ -28,6 +32,22 @@ data_flags = section(
         "--snapshot", type=int, metavar="ID", help="Iceberg: read this snapshot, not the current one."
     ),
 )
+
+
+def misplaced_flags(is_topic: bool, for_files: Collection[str] = (), for_topics: Collection[str] = ()) -> str:
+    """Names the typed flags that are for the other kind of input. Empty if there are none."""
+    context = click.get_current_context()
+    names = (
+        {*ReadOptions._fields, *for_files}
+        if is_topic
+        else {*settings_of(ClusterOptions), *settings_of(DecodingOptions), "kafka", *for_topics}
+    )
+    flags = [
+        "/".join([flag.opts[-1], *flag.secondary_opts])
+        for flag in context.command.params
+        if flag.name in names and context.get_parameter_source(flag.name) is ParameterSource.COMMANDLINE
+    ]
+    return f"{', '.join(flags)}: only for {'files' if is_topic else '--topic'}" if flags else ""
 
 
 def read_options(settings: Mapping[str, Any]) -> ReadOptions:

@@ -1,5 +1,6 @@
 """What is wrong with whole columns. It is said once for a file, and not again for each row."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -47,10 +48,7 @@ def column_violations(
 ) -> dict[str, Violation]:
     """By column name. `written` says that the cells are CSV text, which may be of any type."""
     names, found = dict.fromkeys(batch.schema.names), {}
-    # A CSV file with no header has values where its names should be.
-    conceals = written and any(
-        name not in names and field.holds_sensitive() for name, field in root.fields.items()
-    )
+    conceals = _conceals(names, root.fields, written)
     for name, field in root.fields.items():
         if name not in names and field.required:
             rule, message = "schema_missing_field", f"required column {as_json(name)} is missing"
@@ -78,7 +76,20 @@ def column_violations(
     return found
 
 
+def absent_columns(names: Collection[str], fields: Mapping[str, Field], written: bool) -> dict[str, str]:
+    """The fields that have no column, each with a remark on its near miss if it has one."""
+    others = [] if _conceals(names, fields, written) else [name for name in names if name not in fields]
+    return {name: _lookalike(name, others) for name in fields if name not in names}
+
+
+def _conceals(names: Collection[str], fields: Mapping[str, Field], written: bool) -> bool:
+    """A CSV file with no header has values where its names should be."""
+    return written and any(name not in names and field.holds_sensitive() for name, field in fields.items())
+
+
 def _lookalike(name: str, others: list[str]) -> str:
+    if not others:
+        return ""
     import difflib
 
     by_lowercase = {other.lower(): other for other in others}

@@ -12,6 +12,7 @@ from covenant_stream.contract.rules.facets import Size
 from covenant_stream.contract.types import SCALAR
 from covenant_stream.files.columns.plain import is_bytes, is_list, is_text, members_of
 from covenant_stream.files.columns.scalars import Test, scalar_tests, sized
+from covenant_stream.files.columns.values import OUT_OF_RANGE, is_moment, moment_text
 
 
 def suspect_rows(batch: pa.RecordBatch, root: Field, written: bool) -> set[int]:
@@ -43,6 +44,9 @@ def _in_column(column: pa.Array, field: Field, written: bool = False) -> set[int
         return set(range(len(column)))
     if column.null_count == len(column) or (field.type == "any" and not (field.one_of or field.rules)):
         return set()
+    if field.type == "string" and is_moment(arrow_type):
+        text = moment_text(column)
+        return _in_column(text, field) | _where(pc.starts_with(text, OUT_OF_RANGE))
     if field.type in SCALAR:
         needs_utf8_check = not written and (is_text(arrow_type) or is_bytes(arrow_type))
         readable = as_valid_text(column) if needs_utf8_check else column

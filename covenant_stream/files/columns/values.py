@@ -16,6 +16,9 @@ from covenant_stream.engine.natives import Opaque, json_value
 from covenant_stream.engine.text_values import text_reader
 from covenant_stream.files.columns.plain import is_bytes, is_list, is_text, members_of
 
+OUT_OF_RANGE = "<"
+"""How `moment_text` starts for a value that Arrow cannot write as a date or a time."""
+
 
 def records_of(batch: pa.RecordBatch, root: Field | None, written: bool) -> list[dict[str, Any]]:
     """`written` says that the cells are CSV text. With no `root`, nulls and text stay as they are."""
@@ -56,7 +59,10 @@ def values_of(column: pa.Array, field: Field | None) -> list[Any]:
     if is_text(kind) or is_bytes(kind):
         return _strings(column)
     if is_moment(kind):
-        return _strings(moment_text(column))
+        beyond = Opaque(f"<a {str(kind).partition('[')[0]} that is out of range>")
+        return [
+            beyond if text and text[0] == OUT_OF_RANGE else text for text in _strings(moment_text(column))
+        ]
     if types.is_duration(kind) or types.is_interval(kind):
         return [Opaque(f"<{kind}>") if valid else None for valid in column.is_valid().to_pylist()]
     if isinstance(kind, pa.BaseExtensionType):

@@ -77,6 +77,8 @@ class CsvLayout(NamedTuple):
     header: list[bytes]
     rows_above: int
     body_start: int
+    rows_skipped: int
+    """Of the rows above, those that are not blank lines."""
 
 
 class _Reading:
@@ -101,6 +103,15 @@ class _Reading:
         for at in range(header - 1):
             is_full = matches[at] and self.filled[at] == len(self.rows[at])
             if is_full and self.filled[at + 1] and len(self.rows[at + 1]) == len(self.rows[at]):
+                return at
+        return None
+
+    def data_above(self, header: int) -> int | None:
+        """An earlier row that is more like a row of the table than like a title or a remark."""
+        width, is_last = len(self.rows[header]), not any(self.filled[header + 1 :])
+        for at, row in enumerate(self.rows[:header]):
+            signs = (len(row) == width, self.filled[at] * 2 > width, any(map(_NUMBER.fullmatch, row)))
+            if self.filled[at] and sum(signs) + is_last >= 2:
                 return at
         return None
 
@@ -145,6 +156,11 @@ def find_layout(head: bytes, delimiter: str | None, skip: int | None, expected: 
                 f"rows {rival + 1} and {at + 1} could each be the header, and the rows between them would go "
                 f"unchecked; split the file, or choose with --skip-rows {rival} or --skip-rows {at}"
             )
+        if (data := reading.data_above(at)) is not None:
+            raise InputError(
+                f"row {data + 1} looks like data, but is above the header in row {at + 1} and would go "
+                f"unchecked; move the header to the top, or skip what is above it with --skip-rows {at}"
+            )
     syntax = reading.syntax
     cells = syntax.cells(reading.raw[at]) or []
     if len(cells) == 1:
@@ -153,4 +169,5 @@ def find_layout(head: bytes, delimiter: str | None, skip: int | None, expected: 
         syntax = Syntax(syntax.delimiter.decode(), padded=True)
         cells = syntax.cells(reading.raw[at]) or cells
     header = [unquoted(cell).strip() for cell in cells]
-    return CsvLayout(syntax, header, at, start + sum(map(len, reading.raw[: at + 1])))
+    skipped = sum(bool(row.strip()) for row in reading.raw[:at])
+    return CsvLayout(syntax, header, at, start + sum(map(len, reading.raw[: at + 1])), skipped)

@@ -1,5 +1,6 @@
 """CSV and TSV, as tables of text."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +22,7 @@ _COMMA_NUMBER = f"^[-+]?(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_GROUP_MARK}[0-9]{{3}})+)
 _WITH_COMMA = rf"^[-+]?[0-9][0-9. \x{{a0}}\x{{202f}}]*,[0-9]+{_EXPONENT}$"
 _WITH_POINT = rf"^[-+]?[0-9]*\.[0-9]+{_EXPONENT}$"
 _MAY_BE_THOUSANDS = "^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_BLANK_LINE = re.compile(rb"\A[\r\n]|\n[\r\n]|\r\r")
 _ADVICE = "say which it is with --decimal-comma or --decimal-point"
 
 
@@ -30,8 +32,8 @@ class DecimalMark:
     def __init__(self, source: DataSource, comma_delimited: bool) -> None:
         self._notes = source.notes
         self._is_comma = source.options.decimal_comma
-        self._is_settled = self._is_comma is not None
-        self._comma_delimited = comma_delimited
+        # Where commas separate cells, one in a number is more likely a fault than a convention.
+        self._is_settled = self._is_comma is not None or comma_delimited
 
     def numeric_among(self, batch: pa.RecordBatch, names: Iterable[str]) -> list[str]:
         """The columns whose cells are all numbers, by one mark or the other."""
@@ -45,28 +47,13 @@ class DecimalMark:
         present = set(batch.schema.names)
         columns = {name: batch.column(name) for name in numeric if name in present}
         if not self._is_settled:
-            (self._hint if self._comma_delimited else self._observe)(columns)
+            self._observe(columns)
         if self._is_comma:
             for name, cells in columns.items():
                 rewritten = pc.replace_substring(pc.replace_substring_regex(cells, _GROUP_MARK, ""), ",", ".")
                 chosen = pc.if_else(pc.match_substring_regex(cells, _COMMA_NUMBER), rewritten, cells)
                 batch = batch.set_column(batch.schema.get_field_index(name), name, chosen)
         return batch
-
-    def _hint(self, columns: dict[str, pa.Array]) -> None:
-        """Where commas separate cells, one in a number is more likely a fault than a convention."""
-        for name, cells in columns.items():
-            # A look at the bytes first, as nearly no file has any.
-            if (
-                len(cells)
-                and b"," in cells.buffers()[2].to_pybytes()
-                and _evidence({name: cells}, _WITH_COMMA)[1]
-            ):
-                self._notes.append(
-                    f"column {quoted(name)} has commas in numbers; if they mark decimals, use --decimal-comma"
-                )
-                self._is_settled = True
-                return
 
     def _observe(self, columns: dict[str, pa.Array]) -> None:
         comma, maybe_comma = _evidence(columns, _WITH_COMMA)
@@ -105,45 +92,22 @@ def read_csv(source: DataSource, text: Blocks, delimiter: str | None = None) -> 
     options = source.options
     head = text.head + b"\n" if text.is_all_head else text.head
     layout = find_layout(head, options.delimiter or delimiter, options.skip_rows, source.expected)
-    if layout.rows_above and options.skip_rows is None:
+    source.rows_skipped += layout.rows_skipped
+    if layout.rows_skipped and options.skip_rows is None:
         source.notes.append(
-            f"skipped {counted(layout.rows_above, 'row')} above the header; --skip-rows sets how many"
+            f"skipped {counted(layout.rows_skipped, 'row')} above the header; --skip-rows sets how many"
         )
     text.head = text.head[layout.body_start :]
     return _Reader(source, layout).tables(text)
-
-
-class _Encoding:
-    """Takes text for Windows-1252 if none of its characters beyond ASCII are valid UTF-8."""
-
-    def __init__(self, source: DataSource) -> None:
-        self._notes = source.notes
-        self._is_utf8 = True if source.options.encoding else None
-
-    def convert(self, text: bytes) -> bytes:
-        if self._is_utf8 or text.isascii():
-            return text
-        has_utf8 = not text.decode(errors="ignore").isascii()
-        if self._is_utf8 is None:
-            self._is_utf8 = has_utf8
-            if has_utf8:
-                return text
-            self._notes.append("not UTF-8, so read as Windows-1252; --encoding names another")
-        try:
-            if not has_utf8:
-                return text.decode("cp1252").encode()
-        except UnicodeDecodeError:
-            pass
-        raise InputError("it is neither UTF-8 nor clearly Windows-1252; name its encoding with --encoding")
 
 
 class _Reader:
     def __init__(self, source: DataSource, layout: CsvLayout) -> None:
         self._source = source
         self._syntax = layout.syntax
-        self._encoding = _Encoding(source)
         self._decimal_mark = DecimalMark(source, self._syntax.delimiter == b",")
-        self._blank_rows = 0
+        self._blank_rows = self._rows = 0
+        self._ended_in_cr = self._suspects_a_quote = False
         self._names = self._column_names(layout.header)
         self._unnamed = [name for name, cell in zip(self._names, layout.header, strict=True) if not cell]
         self._parsing = csv.ParseOptions(delimiter=self._syntax.delimiter.decode(), newlines_in_values=True)
@@ -154,7 +118,7 @@ class _Reader:
     def _column_names(self, header: list[bytes]) -> list[str]:
         if any(b"\0" in cell for cell in header):
             raise InputError("it is not text; name its format with --data-format, or its --encoding")
-        cells = self._encoding.convert(b"\0".join(header)).decode(errors="replace").split("\0")
+        cells = [cell.decode(errors="replace") for cell in header]
         names = [cell or f"column_{number}" for number, cell in enumerate(cells, 1)]
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
@@ -179,11 +143,12 @@ class _Reader:
                 yield self._table(joined[:end], tidy)
                 held, size = [joined[end:]], 0
         yield self._last_table(b"".join(held))
+        self._source.rows_skipped += self._blank_rows
         if self._blank_rows:
             self._source.notes.append(f"skipped {counted(self._blank_rows, 'row')} of only empty cells")
 
     def _last_table(self, rest: bytes) -> Table:
-        ended = rest.endswith((b"\n", b"\r"))
+        ended = not rest or rest.endswith((b"\n", b"\r"))
         rest += b"" if ended else b"\n"
         end, tidy = self._syntax.whole_rows(rest)
         if end < len(rest):
@@ -195,14 +160,39 @@ class _Reader:
         return self._table(rest, tidy)
 
     def _table(self, rows: bytes, tidy: bool) -> Table:
-        rows = self._encoding.convert(rows)
-        batch = self._quickly(rows) if tidy else None
+        if rows:
+            # A chunk may have ended between the two halves of a line end.
+            rows = rows.removeprefix(b"\n") if self._ended_in_cr else rows
+            self._ended_in_cr = rows.endswith(b"\r")
+        # In a file of one column a blank line is an empty cell, which Arrow would drop uncounted.
+        has_empty_cell = len(self._names) == 1 and _BLANK_LINE.search(rows)
+        batch = self._quickly(rows) if tidy and not has_empty_cell else None
         unreadable: dict[int, str] = {}
         if batch is None:
             rows, unreadable = self._repaired(rows)
             batch = self._parse(rows)
+        if b'"' in rows and not self._suspects_a_quote and len(self._names) > 1:
+            self._look_for_swallowed_rows(batch)
+        self._rows += len(batch)
         unused = [name for name in self._unnamed if batch.column(name).null_count == len(batch)]
         return Table(batch.drop_columns(unused), self._decimal_mark, unreadable)
+
+    def _look_for_swallowed_rows(self, batch: pa.RecordBatch) -> None:
+        """Two stray quotes in one column make a well-formed cell of the rows between them."""
+        delimiter, marks = self._syntax.delimiter.decode(), len(self._names) - 1
+        for at, column in enumerate(batch.columns):
+            held = column.buffers()[2].to_pybytes() if len(column) else b""
+            if self._syntax.delimiter not in held or (b"\n" not in held and b"\r" not in held):
+                continue
+            for row, cell in enumerate(column.to_pylist()):
+                counts = [line.count(delimiter) for line in re.split(r"\r\n?|\n", cell or "")]
+                if counts == [marks - at, *[marks] * (len(counts) - 2), at]:
+                    self._suspects_a_quote = True
+                    self._source.doubts.append(
+                        f"row {self._rows + row} has a quoted cell of {len(counts)} lines that each look "
+                        "like a row; if its quotes are stray, those rows were not judged"
+                    )
+                    return
 
     def _quickly(self, rows: bytes) -> pa.RecordBatch | None:
         """None if some row may need a closer look."""
@@ -226,9 +216,11 @@ class _Reader:
         for row in self._syntax.rows(text) if b'"' in text else text.splitlines():
             cells = self._syntax.cells(row)
             if cells is not None and self._is_blank(cells):
-                self._blank_rows += bool(row.strip())
+                self._blank_rows += bool(row.strip()) or len(self._names) == 1
                 continue
             if problem := self._problem(row, cells):
+                if (lines := len(row.splitlines())) > 1:
+                    problem += f"; it took {lines} lines, so a stray quote may have swallowed other rows"
                 unreadable[len(rows)] = problem
             rows.append(self._syntax.delimiter.join(cells if cells and not problem else self._nulls()))
         return b"\n".join(rows), unreadable

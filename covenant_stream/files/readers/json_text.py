@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
+from covenant_stream.engine.batch import Oversized
 from covenant_stream.engine.lines import LineSplitter
 from covenant_stream.engine.reading import MAX_RECORD_BYTES, TOO_DEEP
+from covenant_stream.engine.reading import read_json as read_record
 from covenant_stream.errors import InputError
 from covenant_stream.files.readers.streams import Blocks
 from covenant_stream.files.source import Chunk, DataSource
@@ -38,6 +41,13 @@ def read_ndjson(source: DataSource, text: Blocks) -> Iterator[Chunk]:
         if isinstance(last, bytes) and _is_cut_short(last.strip()):
             raise InputError("it is truncated: it ends in the middle of a record")
         yield last
+
+
+def records_in(chunk: bytes | Oversized | list[Any], most: int = -1) -> list[Any]:
+    """`most` limits how many lines are parsed."""
+    if isinstance(chunk, bytes):
+        return [read_record(line) for line in chunk.split(b"\n", most)[:-1] if line.strip()]
+    return chunk if isinstance(chunk, list) else [None]
 
 
 def _is_cut_short(line: bytes) -> bool:

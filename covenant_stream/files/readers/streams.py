@@ -10,14 +10,7 @@ from typing import IO, Any
 
 from covenant_stream.engine.lines import READ_BYTES
 from covenant_stream.errors import InputError
-
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from covenant_stream.text_encoding import NotTextError, utf8_blocks
 
 
 class Blocks:
@@ -85,33 +78,24 @@ def _unzstd(blocks: Blocks) -> Iterator[bytes]:
         raise InputError(f"the zstd data is truncated or corrupt: {error}") from error
 
 
-def as_utf8(blocks: Blocks, encoding: str | None) -> Blocks:
-    """Text without a byte-order mark. What is, or may be, UTF-8 already is not checked here."""
+def as_utf8(blocks: Blocks, encoding: str | None, legacy: str, notes: list[str]) -> Blocks:
+    """Text without a byte-order mark. With no `encoding`, it is Unicode or has the `legacy` one."""
     try:
-        name = codecs.lookup(encoding or _evident_encoding(blocks.head)).name
-        "".encode(name)
+        name = encoding and codecs.lookup(encoding).name
+        "".encode(name or "utf-8")
     except (LookupError, UnicodeError) as error:
         raise InputError(f'there is no text encoding "{encoding}"') from error
-    text = blocks if name in ("utf-8", "utf-8-sig") else Blocks(_transcoded(blocks, name))
+
+    def note(detected: str) -> None:
+        if detected == "cp1252":
+            notes.append("not UTF-8, so read as Windows-1252; --encoding names another")
+
+    def transcoded() -> Iterator[bytes]:
+        try:
+            yield from utf8_blocks(blocks, name or None, legacy, note)
+        except NotTextError as error:
+            raise InputError(f"{error}; name its encoding with --encoding") from error
+
+    text = Blocks(transcoded())
     text.head = text.head.removeprefix(codecs.BOM_UTF8)
     return text
-
-
-def _evident_encoding(head: bytes) -> str:
-    for mark, name in _MARKS.items():
-        if head.startswith(mark):
-            return name
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
-
-
-def _transcoded(blocks: Blocks, encoding: str) -> Iterator[bytes]:
-    try:
-        for text in codecs.iterdecode(blocks, encoding):
-            yield text.encode()
-    except UnicodeError as error:
-        raise InputError(
-            f"it is truncated, corrupt or not {encoding} text; name its encoding with --encoding"
-        ) from error

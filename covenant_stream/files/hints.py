@@ -1,0 +1,42 @@
+"""Why a value does not have its field's type, where the cause is a common one."""
+
+import re
+
+_NUMBERS = ("integer", "float", "decimal")
+_MISSING = re.compile(r"#?n/?a|nan|nat|null|none|nil|\\N|-|\?", re.IGNORECASE)
+_CLOCK = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
+WHOLE_WITH_FRACTION = (
+    "whole numbers are written with a fraction, as in 3.0. pandas does that to a column with gaps, "
+    "unless its type is Int64"
+)
+_CAUSES = (
+    (
+        _NUMBERS,
+        r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?",
+        "numbers have a thousands separator, as in 1,200; export them without it",
+    ),
+    (
+        ("float", "decimal"),
+        r"[-+]?[0-9][0-9. ]*,[0-9]+",
+        "numbers have a comma; if it marks decimals in a CSV file, use --decimal-comma",
+    ),
+    (("integer",), r"[-+]?[0-9]+\.0+", f"{WHOLE_WITH_FRACTION}; export integers, or declare a float"),
+    (
+        ("timestamp",),
+        _CLOCK + r"[-+][0-9]{2}(?:[0-9]{2})?",
+        "the offset of a timestamp needs a colon and minutes: write +00:00 or Z, not +0000 or +00",
+    ),
+    (("timestamp",), _CLOCK, "timestamps have no zone; end them with Z, or an offset such as +01:00"),
+)
+
+
+def means_missing(text: str) -> bool:
+    return bool(_MISSING.fullmatch(text))
+
+
+def hint_for(text: str, field_type: str) -> str | None:
+    """The cause and its remedy. It never quotes the value."""
+    if means_missing(text):
+        return "a word such as n/a stands for a missing value; leave the cell empty, or write a JSON null"
+    fitting = (hint for types, shape, hint in _CAUSES if field_type in types and re.fullmatch(shape, text))
+    return next(fitting, None)

@@ -1,0 +1,244 @@
+"""Whatever a check did not judge, its report says."""
+
+import csv
+import io
+import json
+from xml.etree import ElementTree
+
+import pyarrow as pa
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from covenant_stream import CovenantError, check, parse_contract
+from covenant_stream.cli.commands.check import command
+from covenant_stream.files.junit import junit_xml
+from covenant_stream.files.readers import csv_text, streams
+from tests.support.contracts import contract_text, sampling_contract
+from tests.support.tables import as_csv, as_ndjson, faults
+
+FEES = sampling_contract(
+    "id: {type: integer, required: true}, fee: {type: integer, min: 0}, to: {type: string}"
+)
+
+
+def as_parquet(records):
+    sink = io.BytesIO()
+    parquet.write_table(pa.Table.from_pylist(records), sink)
+    return sink.getvalue()
+
+
+WRITERS = {"parquet": as_parquet, "ndjson": as_ndjson, "csv": lambda records: as_csv(records[0], records)}
+
+
+def run(*arguments):
+    done = CliRunner().invoke(command, [*map(str, arguments), "--format", "json"], catch_exceptions=False)
+    return json.loads(done.stdout) if done.exit_code == 0 else done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,-5,a\nid,fee,to\n3,4,c\n",
+        "1,-5,a\nid,fee,to\n",
+        "1,,\nid,fee,to\n3,4,c\n",
+        "a,b,\nid,fee,to\n3,4,c\n",
+        "1,-5\nid,fee,to\n3,4,c\n",
+        "a,,\nid,fee,to\n",
+        "1\nid\n3\n",
+    ],
+)
+def test_data_above_the_header_is_skipped_only_on_request(text, save):
+    path = save("t.csv", text)
+    with pytest.raises(CovenantError, match=r"row 1 looks like data.*--skip-rows 1"):
+        check(path, FEES)
+    assert check(path, FEES, skip_rows=1).as_json()["rows_skipped"] == 1
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_folder_values_are_columns_where_the_contract_declares_them(suffix, save):
+    contract = sampling_contract(
+        "id: {type: integer}, region: {type: string, required: true, allowed: [eu, a/b]}, "
+        "hour: {type: integer, max: 23}",
+        "strict: true",
+    )
+
+    def found(folder, **own):
+        return check(save(f"{folder}/part.{suffix}", WRITERS[suffix]([{"id": 1, **own}])), contract)
+
+    assert faults(found("region=a%2Fb/hour=07/undeclared=1")) == []
+    assert faults(found("region=eu/hour=__HIVE_DEFAULT_PARTITION__")) == []
+    assert faults(found("region=mars/hour=24")) == [(0, "region", "allowed"), (0, "hour", "max")]
+    assert faults(found("region=__HIVE_DEFAULT_PARTITION__")) == [(0, "region", "null_not_allowed")]
+    assert not found("region=eu/hour=noon").passed
+    assert "the file's values were judged" in str(found("region=mars", region="eu"))
+
+
+def test_the_parts_of_a_table_share_keys_and_row_numbers_on_request(save, tmp_path):
+    contract = save("c.yaml", contract_text("id: {type: integer, unique: true}"))
+    save("t/a.parquet", as_parquet([{"id": 1}, {"id": 2}]))
+    second = save("t/b.parquet", as_parquet([{"id": 3}, {"id": 1}]))
+    save("t/c.avro", "")
+    apart = run(tmp_path / "t", "-c", contract)
+    assert [report["status"] for report in apart] == ["pass", "pass"]
+    assert "within each file; --as-table" in apart[0]["notes"][0]
+    assert "1 file in the folders went unread" in apart[1]["notes"][1]
+    [whole] = run(tmp_path / "t", "-c", contract, "--as-table")
+    [sample] = whole["samples"]
+    assert (whole["status"], whole["rows"], sample["rule"]) == ("fail", 4, "unique")
+    assert (sample["row"], sample["source"], sample["source_row"]) == (3, str(second), 1)
+
+
+def test_a_threshold_covers_the_whole_table(save, tmp_path):
+    text = contract_text(
+        "id: {type: integer}, n: {type: integer}", "quality: [{field: n, min_completeness: 0.5}]"
+    )
+    contract = save("c.yaml", text)
+    save("t/a.csv", "id,n\n1,\n")
+    save("t/b.csv", "id,n\n2,1\n3,1\n")
+    assert [report["status"] for report in run(tmp_path / "t", "-c", contract)] == ["fail", "pass"]
+    assert [report["status"] for report in run(tmp_path / "t", "-c", contract, "--as-table")] == ["pass"]
+
+
+def test_an_absent_optional_column_is_named_and_its_near_miss_is_a_doubt(save):
+    report = check(save("t.csv", "id\n1\n"), FEES)
+    assert (report.status, report.notes) == ("pass", ['optional columns that are absent: "fee", "to"'])
+    report = check(pa.table({"id": [1], "Fee": [-1], "to": ["a"]}), FEES)
+    assert (report.status, report.passed) == ("warn", True)
+    assert report.notes == ['column "fee" is absent; there is a column "Fee", but names must match exactly']
+
+
+@pytest.mark.parametrize("content", ['{"data": [{"n": -1}]}\n', "a,b\n1,2\n"])
+def test_data_with_no_field_of_the_contract_is_no_plain_pass(content, save):
+    report = check(save("data", content), sampling_contract("n: {type: integer, min: 0}"))
+    assert (report.status, report.notes[0][:11]) == ("warn", "none of its")
+
+
+def test_a_stray_quote_says_how_many_lines_it_took(save):
+    report = check(save("t.csv", 'id,fee,to\n1,1,"a\n2,-1,b\n3,1,"c"\n4,1,d\n'), FEES)
+    assert faults(report) == [(0, "", "record_not_object")]
+    assert "it took 3 lines" in report.samples[0].violation.message
+
+
+def test_two_stray_quotes_that_make_a_sound_cell_are_a_doubt(save):
+    report = check(save("t.csv", 'id,fee,to\n0,1,z\n1,1,"a\n2,-1,b\n3,1,c"\n'), FEES)
+    assert (report.status, report.notes[0][:34]) == ("warn", "row 1 has a quoted cell of 3 lines")
+    assert check(save("t.csv", 'id,fee,to\n1,1,"Main St, 4\nOslo"\n'), FEES).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "hint"),
+    [
+        ("integer", "1,200", "thousands separator"),
+        ("float", "1,250.5", "thousands separator"),
+        ("float", "1,5", "--decimal-comma"),
+        ("integer", "3.0", "Int64"),
+        ("timestamp", "2024-03-04T09:30:00+0000", "+00:00"),
+        ("float", "n/a", "leave the cell empty"),
+    ],
+)
+def test_a_common_fault_gets_its_own_remedy(kind, cell, hint, save):
+    path = save("t.csv", as_csv("ab", [{"a": cell, "b": 1}] * 2))
+    [note] = check(path, sampling_contract(f"a: {{type: {kind}}}")).notes
+    assert (hint in note, "--decimal-comma" in note) == (True, hint == "--decimal-comma")
+
+
+@pytest.mark.parametrize("kind", ["string", "timestamp"])
+def test_a_timestamp_out_of_range_is_a_violation_that_says_so(kind):
+    table = pa.table({"at": pa.array([0, None, 9_089_380_393_200_000_000], pa.timestamp("us"))})
+    report = check(table, sampling_contract(f"at: {{type: {kind}}}"))
+    assert faults(report) == [(2, "at", "type_mismatch")]
+    assert "a timestamp that is out of range" in report.samples[0].violation.message
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options", "note"),
+    [
+        ("parquet", {"encoding": "cp1250"}, "--encoding has no effect on Parquet or Arrow"),
+        ("ndjson", {"skip_rows": 0}, "--skip-rows has no effect on JSON"),
+        ("ndjson", {"decimal_comma": False}, "--decimal-point has no effect on JSON"),
+        ("csv", {"data_format": "csv", "catalog": "prod"}, "--catalog has no effect on CSV"),
+        (None, {"delimiter": ";"}, "--delimiter has no effect on data in memory"),
+    ],
+)
+def test_a_reading_flag_with_no_effect_is_noted(suffix, options, note, save):
+    records = [{"id": 1, "fee": 1, "to": "a"}]
+    data = save(f"t.{suffix}", WRITERS[suffix](records)) if suffix else records
+    assert check(data, FEES, **options).notes == [note]
+
+
+def test_a_flag_for_the_other_kind_of_input_is_refused():
+    assert "--envelope: only for --topic" in run("t.csv", "-c", "c.yaml", "--envelope", "debezium")
+    assert "--delimiter: only for files" in run("--topic", "t", "-c", "c.yaml", "--delimiter", ";")
+
+
+def test_junit_names_the_model_that_a_record_selected():
+    contract = parse_contract(
+        "{covenant: 1, id: c, version: 1.0.0, select: {field: type}, models: {"
+        "a: {fields: {n: {type: integer}}}, b: {fields: {n: {type: integer}}}}}"
+    )
+    report = check([{"type": "a", "n": 1}, {"type": "b", "n": "x"}, {"type": "z"}], contract)
+    cases = {
+        (case.get("classname"), case.get("name")): case.find("failure") is not None
+        for case in ElementTree.fromstring(junit_xml([report])).iter("testcase")
+    }
+    assert [case for case, failed in cases.items() if failed] == [("c.b", "n"), ("c.<unknown>", "type")]
+    assert ("c.a", "n") in cases
+
+
+CELLS = st.sampled_from(["", "", "1", "-5", "é", "Title", "id", "fee", "a,b", 'x"y', "two\nlines"])
+ROWS = st.lists(st.lists(CELLS, max_size=4), max_size=6)
+
+
+@settings(max_examples=250, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(ROWS, st.integers(1, 3), ROWS, st.sampled_from(["\n", "\r\n", "\r"]), st.booleans(), st.booleans())
+def test_the_rows_judged_and_skipped_add_up_to_the_rows_of_a_csv_file(
+    save, monkeypatch, above, width, below, line_end, is_told, is_chunked
+):
+    monkeypatch.setattr(csv_text, "_CHUNK_BYTES", 1 if is_chunked else 1 << 20)
+    monkeypatch.setattr(streams, "READ_BYTES", 300)
+    # Repeated, so that the rows reach past the first block.
+    rows = [*above, ["id", "fee", "to"][:width], *below * 9]
+    text = io.StringIO()
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line).writerow(row)
+        text.write(line.getvalue().removesuffix("\r\n") + line_end)
+    path = save("t.csv", text.getvalue())
+    try:
+        report = check(path, FEES, delimiter=",", skip_rows=len(above) if is_told else None)
+    except CovenantError:
+        assert not is_told
+        return
+    # A blank line is a row only below the header of a file with one column.
+    counted, filled = report.rows + report.rows_skipped, sum(map(bool, rows)) - 1
+    if is_told:
+        assert counted == filled + (width == 1) * 9 * below.count([])
+    else:
+        assert counted == filled or ([] in rows and filled < counted < len(rows))
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from([b'{"id":1}', b"", b" ", b"nope", b"[1]", b"null", b'{"to":"\xe9"}'])))
+def test_every_line_of_ndjson_that_is_not_blank_is_judged(save, lines):
+    for name in ("t.ndjson", "fee=1/t.ndjson"):
+        report = check(save(name, b"\n".join(lines)), FEES)
+        assert (report.rows, report.rows_skipped) == (sum(bool(line.strip()) for line in lines), 0)
+        assert len({row for row, _ in report.samples}) == report.rows - lines.count(b'{"id":1}')
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+@pytest.mark.parametrize("word", ["Zürich", "€", "José", "“x”"])
+def test_a_text_reads_the_same_wherever_its_first_accent_is(encoding, plain_rows, word, save):
+    contract = sampling_contract(f"BMI: {{type: string, allowed: [plain, {word}]}}")
+    report = check(save("t.csv", ("BMI\n" + "plain\n" * plain_rows + word).encode(encoding)), contract)
+    assert (report.rows, faults(report)) == (plain_rows + 1, [])
+
+
+def test_a_late_bad_byte_spoils_only_its_own_row(save):
+    contract = sampling_contract("to: {type: string, allowed: [é]}")
+    report = check(save("t.csv", ("to\n" + "é\n" * 500).encode() + b"\xe9\n" + "é\n".encode()), contract)
+    assert faults(report) == [(500, "", "record_not_object")]
