@@ -90,6 +90,21 @@ def _uses(expr: str, variable: str) -> bool:
         return True
 
 
+def is_duration(text: str, nanoseconds: int) -> bool:
+    """Whether CEL reads the text as just so long."""
+    return _holds("duration(this.text) == duration(this.length)", text=text, length=f"{nanoseconds}ns")
+
+
+def is_timestamp(text: str, nanoseconds: int) -> bool:
+    """Whether CEL reads the text as just so long after 1970."""
+    moment = Timestamp(seconds=nanoseconds // 10**9, nanos=nanoseconds % 10**9)
+    return _holds("timestamp(this.text) == this.moment", text=text, moment=moment)
+
+
+def _holds(expr: str, **this: Any) -> bool:
+    return _environment().compile(expr).eval(data={"this": _untyped(this)}).value() is True
+
+
 class Expression:
     def __init__(self, expr: str, root: Field, outer_root: Field | None = None) -> None:
         self.uses = {name for name in ("key", "headers", "now") if _uses(expr, name)}
@@ -100,6 +115,10 @@ class Expression:
         self.reads = frozenset(chain[0] for chain in chains if chain) if all(chains) else None
         """The top-level fields that it reads; None if that may be any."""
         self._converters = {name: _converter(field) for name, field in root.fields.items()}
+
+    def serialized(self) -> bytes:
+        """The checked syntax tree, as a `cel.expr.CheckedExpr` inside an `Any`."""
+        return bytes(self._program.serialize())
 
     def reads_any(self, names: Collection[str]) -> bool:
         if self.reads is not None:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from covenant_stream.contract.model import EVERY_MODEL, Contract
 from covenant_stream.contract.wording import quoted
-from covenant_stream.engine.batch import Batch, DecoderFor
+from covenant_stream.engine.batch import Batch, DecoderFor, Origins, picked
+from covenant_stream.engine.fast.outdated import Outdated
 from covenant_stream.engine.judgement import Judgement, Part
 from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.model_judge import ModelJudge
-from covenant_stream.engine.payload_rows import Reader
+from covenant_stream.engine.payload_rows import JsonRows, Reader
 from covenant_stream.engine.rows import Rows
-from covenant_stream.engine.selection import Selection, cannot_select
+from covenant_stream.engine.selection import Selection, Sorted, cannot_select
 from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.workload import Workload
 from covenant_stream.errors import CovenantError
 
 Input = Batch | Lines | Rows
@@ -53,6 +55,13 @@ class Judge:
         self.root = self._main.root
         """The fields by which a table is first read."""
         self.model_judges = [judge for each in (self._main, *self._older) for judge in each.judges.values()]
+        self._reader = reader
+        one_model_each = not any(each.selection for each in (self._main, *self._older))
+        self._outdated = (
+            Outdated(self.root, [each.root for each in self._older])
+            if fast_path and self._older and one_model_each
+            else None
+        )
 
     def require_selectors(self, has_headers: bool, has_schemas: bool) -> None:
         """Refuses at once an input that could never say which model its records have."""
@@ -61,24 +70,59 @@ class Judge:
             if select and not {"field": True, "header": has_headers, "schema_name": has_schemas}[select.by]:
                 raise cannot_select(version.contract)
 
-    def judge(self, batch: Input) -> Outcome:
+    def judge(self, batch: Input, divisible: bool = False) -> Outcome:
         """The verdicts of all rules but uniqueness."""
-        return self.examine(batch).outcome()
+        return self.examine(batch, divisible).outcome()
 
-    def examine(self, batch: Input) -> Judgement:
-        """Raises `UnavailableError` if a decoder does."""
-        rows, parts = self._main.examine(batch)
+    def examine(self, batch: Input, divisible: bool = False) -> Judgement:
+        """Raises `UnavailableError` if a decoder does.
+
+        A caller that can offer fewer records at a time says `divisible`, and may get a `HeavyBatchError`.
+        """
+        workload = Workload(len(batch.origins.offsets) if divisible else 0)
+        cleared: list[Part] = []
+        if self._outdated:
+            batch = self._reader.read(batch, self._main.model)
+        if self._outdated and isinstance(batch, JsonRows):
+            batch.drop_blanks()
+            cleared, rest = self._clear_outdated(batch, self._outdated.among(batch.batch.payloads), workload)
+            rows: Rows = batch
+            _, parts = self._main.examine(batch.subset(rest, self.root) if cleared else batch, rest, workload)
+        else:
+            rows, parts = self._main.examine(batch, None, workload)
         for version in self._older:
-            sunset_ms, origins = version.contract.sunset_ms, rows.origins
             faulted = sorted(part.indexes[index] for part in parts for index in part.violations)
-            if faulted and sunset_ms is not None:
-                arrivals = origins.arrivals() or [origins.now_ms] * rows.count
-                faulted = [index for index in faulted if arrivals[index] < sunset_ms]
-            if faulted:
-                _, retried = version.examine(rows.subset(faulted, version.root), faulted)
+            if faulted := version.before_sunset(rows.origins, faulted):
+                _, retried = version.examine(rows.subset(faulted, version.root), faulted, workload)
                 # Not knowing a record's type is no way to pass it.
                 _keep_the_milder(parts, [part for part in retried if part.scope.model.name in version.judges])
-        return Judgement(rows.origins, parts)
+        # Claims cannot be taken back, so nothing may interrupt the later stages.
+        workload.lift()
+        return Judgement(rows.origins, parts + cleared)
+
+    def _clear_outdated(
+        self, rows: JsonRows, outdated: list[int], workload: Workload
+    ) -> tuple[list[Part], list[int]]:
+        """Tries the older versions first on rows that this one is sure to fault.
+
+        Gives the parts that found some of them clean, and all the other rows.
+        """
+        parts: list[Part] = []
+        clean: set[int] = set()
+        for version in self._older:
+            if tried := version.before_sunset(rows.origins, [at for at in outdated if at not in clean]):
+                _, (part,) = version.examine(rows.subset(tried, version.root), tried, workload)
+                for at in list(part.violations):
+                    part.cede(at)
+                clean.update({*tried} - {tried[at] for at in part.ceded})
+                parts.append(part)
+        if clean:
+            # Promises are measured on the rows of the newest model, whichever version passed them.
+            indexes = sorted(clean)
+            own = parts[0].rows if parts[0].indexes == indexes else rows.subset(indexes, self.root)
+            scope = self.model_judges[0].scope
+            parts.append(Part(scope, own, indexes, {}, ceded=set(range(len(indexes)))))
+        return parts, [at for at in range(rows.count) if at not in clean]
 
 
 class _Version:
@@ -92,22 +136,47 @@ class _Version:
         self.judges = {
             model.name: ModelJudge(contract, model, reader, fast_path, lateness) for model in models
         }
-        self.selection = Selection(contract) if contract.select and name == EVERY_MODEL else None
-        self.root = self.selection.root if self.selection else models[0].root
+        self.selection = Selection(contract, fast_path) if contract.select and name == EVERY_MODEL else None
+        self.model = models[0]
+        """The only one, if there is no `selection`."""
+        self.root = self.selection.root if self.selection else self.model.root
 
-    def examine(self, batch: Input, indexes: Sequence[int] | None = None) -> tuple[Rows, list[Part]]:
+    def before_sunset(self, origins: Origins, indexes: list[int]) -> list[int]:
+        if not indexes or (sunset_ms := self.contract.sunset_ms) is None:
+            return indexes
+        arrivals = origins.arrivals() or [origins.now_ms] * len(origins.offsets)
+        return [index for index in indexes if arrivals[index] < sunset_ms]
+
+    def examine(
+        self, batch: Input, indexes: Sequence[int] | None, workload: Workload
+    ) -> tuple[Rows, list[Part]]:
         """`indexes` are the rows' places in the whole batch, if they are only some of it."""
         if self.selection is None:
-            part = next(iter(self.judges.values())).examine(batch, indexes)
+            part = self.judges[self.model.name].examine(batch, indexes, workload)
             return part.rows, [part]
         rows = self._reader.read(batch, None)
         rows.drop_blanks()
+        if glanced := self.selection.sort_at_a_glance(rows):
+            parts = self._examine_sorted(rows, glanced, indexes, workload)
+            # An unreadable row belongs to no model, whatever it seemed to say.
+            if not any(
+                isinstance(part.rows, JsonRows) and any(map(part.rows.is_unreadable, part.violations))
+                for part in parts[: len(glanced[0])]
+            ):
+                return rows, parts
+        return rows, self._examine_sorted(rows, self.selection.sort(rows), indexes, workload)
+
+    def _examine_sorted(
+        self, rows: Rows, groups: Sorted, indexes: Sequence[int] | None, workload: Workload
+    ) -> list[Part]:
+        assert self.selection is not None
         places = range(rows.count) if indexes is None else indexes
 
         def judged(judge: ModelJudge, chosen: list[int]) -> Part:
-            return judge.examine(rows.subset(chosen, judge.scope.model.root), [places[at] for at in chosen])
+            own = rows.subset(chosen, judge.scope.model.root)
+            return judge.examine(own, chosen if indexes is None else picked(indexes, chosen), workload)
 
-        by_model, unknown, tombstones = self.selection.sort(rows)
+        by_model, unknown, tombstones = groups
         parts = [judged(self.judges[name], chosen) for name, chosen in by_model.items()]
         if unknown:
             strays = self._reader.read(rows.subset(list(unknown), self.root), None)
@@ -120,7 +189,7 @@ class _Version:
             parts.append(first)
             for other in others:
                 _keep_the_milder(parts, [other])
-        return rows, parts
+        return parts
 
 
 def _keep_the_milder(parts: list[Part], retried: list[Part]) -> None:

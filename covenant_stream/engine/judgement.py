@@ -8,6 +8,7 @@ from operator import attrgetter
 from covenant_stream.engine.batch import Origins
 from covenant_stream.engine.rows import Rows
 from covenant_stream.engine.verdict import Outcome, PartOutcome, Scope, Verdict, Violation
+from covenant_stream.engine.workload import Workload
 
 
 @dataclass(slots=True)
@@ -28,9 +29,11 @@ class Part:
     """The row, label and rule of each check that could not run because the source left a field out."""
     unjudged: set[str] = field(default_factory=set)
     """Sentences on the rules that this kind of input cannot be held to."""
+    workload: Workload = field(default_factory=Workload)
 
     def add(self, index: int, violation: Violation) -> None:
         """A row's violations are listed in the contract's order, whichever stage found them."""
+        self.workload.spend(1, self.rows.count)
         found = self.violations.setdefault(index, [])
         place = next((at for at, other in enumerate(found) if other.order > violation.order), len(found))
         found.insert(place, violation)

@@ -13,6 +13,7 @@ from covenant_stream.engine.record_check import RecordCheck
 from covenant_stream.engine.relations import Relations
 from covenant_stream.engine.rows import Accelerator, Rows
 from covenant_stream.engine.verdict import Scope
+from covenant_stream.engine.workload import Workload
 
 
 class ModelJudge:
@@ -24,18 +25,19 @@ class ModelJudge:
         self.scope = Scope(contract, model)
         self.record_check = RecordCheck(model, contract.policy)
         self.key_and_headers = KeyAndHeaders(model, self.record_check.places[()])
-        self._relations = Relations(model, self.record_check, lateness)
+        self._relations = Relations(model, self.record_check, lateness, fast_path)
         self._reader, self._fast_path = reader, fast_path
         self._accelerators: dict[Any, Accelerator] = {}
 
-    def examine(self, batch: Batch | Lines | Rows, indexes: Sequence[int] | None) -> Part:
+    def examine(self, batch: Batch | Lines | Rows, indexes: Sequence[int] | None, workload: Workload) -> Part:
         rows = self._reader.read(batch, self.scope.model)
         accelerator = self._accelerator(rows)
         rows.proof = accelerator.prove(rows) if accelerator else None
         # A blank line is never proved, so a run that is all clean need not be searched for one.
         if rows.drop_blanks():
-            return self.examine(rows, indexes)
-        part = Part(self.scope, rows, indexes or range(rows.count), self.record_check.check_rows(rows))
+            return self.examine(rows, indexes, workload)
+        violations = self.record_check.check_rows(rows, workload)
+        part = Part(self.scope, rows, indexes or range(rows.count), violations, workload=workload)
         if accelerator:
             accelerator.learn(rows, part.violations)
         self.key_and_headers.check(part, self._relations.reads_key_or_headers)

@@ -39,6 +39,12 @@ def json_value(value: Any) -> Any:
         return Opaque(TOO_DEEP)
 
 
+def holds_opaque(value: Any) -> bool:
+    if type(value) is dict:
+        return any(map(holds_opaque, value.values()))
+    return any(map(holds_opaque, value)) if type(value) is list else type(value) is Opaque
+
+
 def _convert(value: Any, depth: int) -> Any:
     if value is None or value is True or value is False or isinstance(value, Opaque):
         return value

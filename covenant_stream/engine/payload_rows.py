@@ -5,7 +5,7 @@ from typing import Any
 
 from covenant_stream.contract.model import Field, Model
 from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized, picked
-from covenant_stream.engine.fast.prover import Prover
+from covenant_stream.engine.fast.prover import Prover, TextProof
 from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.reading import Unreadable, bounded, needs_exact_digits, read_json
 from covenant_stream.engine.rows import Rows
@@ -38,6 +38,8 @@ class JsonRows(_PayloadRows):
         self._exact_digits, self._keep = exact_digits, keep
         self._records: dict[int, Any] = {}
         self._tombstones: set[int] = set()
+        self._projected: list[Any] | None = None
+        self._projected_names: set[str] = set()
 
     def read(self, indexes: Sequence[int]) -> Iterator[tuple[int, Any]]:
         payloads, headers = self.batch.payloads if indexes else (), self.batch.headers
@@ -54,9 +56,26 @@ class JsonRows(_PayloadRows):
                 yield index, record
         self.tombstones = len(self._tombstones)
 
+    def project(self, names: Collection[str] | None) -> list[Any]:
+        proof = self.proof
+        if names is None or not isinstance(proof, TextProof):
+            return super().project(names)
+        if self._projected is None or not self._projected_names.issuperset(names):
+            proof.projector.widen(names)
+            self._projected = proof.project(self._exact_digits)
+            self._projected_names = set(proof.projector.names)
+            for index, record in self.read(proof.unproved):
+                self._projected[index] = record
+        return self._projected
+
+    def is_unreadable(self, index: int) -> bool:
+        """Of a row that has been read."""
+        return type(self._records.get(index)) is Unreadable
+
     def subset(self, indexes: Sequence[int], root: Field) -> "JsonRows":
         rows, parsed = JsonRows(self._sub_batch(indexes), self._exact_digits, self._keep), self._records
-        rows._records = {at: parsed[index] for at, index in enumerate(indexes) if index in parsed}
+        if parsed:
+            rows._records = {at: parsed[index] for at, index in enumerate(indexes) if index in parsed}
         return rows
 
     def drop_blanks(self) -> bool:
@@ -67,9 +86,7 @@ class JsonRows(_PayloadRows):
 
     def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
         payload = self.batch.payloads[index]
-        return (
-            (bounded(payload), None) if type(self._records.get(index)) is Unreadable else (payload, payload)
-        )
+        return (bounded(payload), None) if self.is_unreadable(index) else (payload, payload)
 
 
 class DecodedRows(_PayloadRows):

@@ -11,6 +11,7 @@ from covenant_stream.contract.model import Model, Threshold, type_of
 from covenant_stream.contract.types import FIELD_TYPES, FieldType
 from covenant_stream.contract.values import epoch_ms
 from covenant_stream.contract.wording import as_json, counted
+from covenant_stream.engine.fast.moments import newest
 from covenant_stream.engine.rows import Rows, values_at
 from covenant_stream.engine.verdict import Outcome
 
@@ -185,7 +186,10 @@ class Meter:
                 asked = len(records) + sum(projected[index] is None for index in faulted)
                 measured.count(question, gauge.matches(values_at(records, gauge.keys)), asked)
             if self.event_keys:
-                measured.saw_event(self.newest_event(values_at(records, self.event_keys), now_ms))
+                times = values_at(records, self.event_keys)
+                if rows.proof and (latest := newest(times)) and epoch_ms(latest) <= self.horizon_ms(now_ms):
+                    times = [latest]
+                measured.saw_event(self.newest_event(times, now_ms))
         return measured
 
     def horizon_ms(self, now_ms: int) -> int:

@@ -1,7 +1,8 @@
-"""The one reader from bytes to a JSON value. It keeps the size and depth limits, and digits that matter."""
+"""The one reader from bytes to a JSON value. It keeps the limits on a record, and digits that matter."""
 
 import re
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -14,6 +15,10 @@ from covenant_stream.engine.batch import Headers, Oversized
 MAX_RECORD_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 128
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+MAX_VALUES = 1_000_000
+TOO_MANY_VALUES = f"the record has more than the limit of {MAX_VALUES:,} values"
+FEW_VALUES_BYTES = 2 * MAX_VALUES
+"""No valid JSON this short has too many values."""
 HEAD_BYTES = 1024
 """How much of an oversized payload its dead letter keeps."""
 _SHALLOW_BYTES = 2 * MAX_DEPTH
@@ -22,6 +27,9 @@ _SHALLOW_BYTES = 2 * MAX_DEPTH
 # A double keeps 15 digits, and fewer at the far ends of its range.
 _MAY_BE_ROUNDED = re.compile(rb"[0-9][0-9.]{15}|[eE][-+]?[0-9]{3}")
 _STRING_OR_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(-?[0-9][-+.0-9eE]*+)')
+_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_VALUE = re.compile(rb'(?:%b\s*+:\s*+)?(?:%b|[\[{]|[^\s,:\[\]{}"]++)' % (_STRING, _STRING), re.DOTALL)
+"""The start of a value, with its key if it has one."""
 
 
 class Unreadable(NamedTuple):
@@ -41,6 +49,8 @@ def read_json(payload: bytes, exact_digits: bool = True, headers: Headers | None
     size = len(payload)
     if size > MAX_RECORD_BYTES:
         return Unreadable.too_long(size)
+    if size > FEW_VALUES_BYTES and _too_many_values(payload):
+        return Unreadable(TOO_MANY_VALUES)
     try:
         value = orjson.loads(payload)
     except orjson.JSONDecodeError as error:
@@ -48,6 +58,12 @@ def read_json(payload: bytes, exact_digits: bool = True, headers: Headers | None
     if size > _SHALLOW_BYTES and too_deep(payload, value):
         return Unreadable(TOO_DEEP)
     return _with_exact_digits(payload, value) if exact_digits else value
+
+
+def read_proved(text: bytes, exact_digits: bool) -> Any:
+    """What `read_json` gives, for JSON made of parts that are known to be within the limits."""
+    value = orjson.loads(text)
+    return _with_exact_digits(text, value) if exact_digits else value
 
 
 def needs_exact_digits(model: Model) -> bool:
@@ -84,6 +100,13 @@ def too_deep(payload: bytes, value: Any) -> bool:
         inside = (outer.values() if type(outer) is dict else outer for outer in level)
         level = [inner for items in inside for inner in items if type(inner) in (dict, list)]
     return bool(level)
+
+
+def _too_many_values(payload: bytes) -> bool:
+    """Counted on the bytes, since a parsed value can take thirty times the memory of its text."""
+    if sum(map(payload.count, b",[{")) < MAX_VALUES:
+        return False
+    return any(islice(_VALUE.finditer(payload), MAX_VALUES, None))
 
 
 def _with_exact_digits(payload: bytes, value: Any) -> Any:

@@ -5,6 +5,7 @@ from covenant_stream.engine.compiler import compile_fields
 from covenant_stream.engine.places import Place
 from covenant_stream.engine.rows import Rows
 from covenant_stream.engine.verdict import Violation
+from covenant_stream.engine.workload import Workload
 
 
 class RecordCheck:
@@ -15,9 +16,14 @@ class RecordCheck:
         self.check, self.source, self.places = compile_fields(model.root, root)
         self.places[()] = root
 
-    def check_rows(self, rows: Rows) -> dict[int, list[Violation]]:
-        check = self.check
-        violations = {index: found for index, record in rows.read(rows.unproved) if (found := check(record))}
+    def check_rows(self, rows: Rows, workload: Workload) -> dict[int, list[Violation]]:
+        check, violations, listed, room = self.check, {}, 0, workload.room
+        for index, record in rows.read(rows.unproved):
+            if found := check(record):
+                violations[index] = found
+                if (listed := listed + len(found)) > room:
+                    workload.spend(listed, index)
+        workload.spend(listed, rows.count)
         withheld = rows.decoded.withheld
         for index in withheld.keys() & violations.keys():
             found, names = violations.pop(index), withheld[index]

@@ -1,13 +1,17 @@
 """The select stage: which model judges each row, by a field, a header or the name of its schema."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from covenant_stream.contract.model import BLOCK, HEADERS, PASS, UNKNOWN_MODEL, Contract, Field, Model
 from covenant_stream.contract.wording import as_json, shortened
+from covenant_stream.engine.batch import picked
+from covenant_stream.engine.fast.projection import Glance
 from covenant_stream.engine.judgement import Part
 from covenant_stream.engine.key_and_headers import text_of
+from covenant_stream.engine.payload_rows import JsonRows
 from covenant_stream.engine.places import Place
 from covenant_stream.engine.rows import Rows, values_at
 from covenant_stream.engine.verdict import Scope, Violation
@@ -15,9 +19,12 @@ from covenant_stream.errors import CovenantError
 
 _RULE = "unknown_model"
 
+Sorted = tuple[dict[str, list[int]], dict[int, Any], list[int]]
+"""The rows of each model; those of none, with their selectors; and the tombstones that name none."""
+
 
 class Selection:
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, fast_path: bool) -> None:
         assert contract.select is not None
         self._by, self._name = contract.select
         self._scope, self._policy = Scope(contract, Model(UNKNOWN_MODEL, {})), contract.policy
@@ -35,6 +42,7 @@ class Selection:
         ]
         self._keys = [name for name, _ in declared[0]] if declared else self._name.split(".")
         self.root = Field("object", fields=dict(declared[0][:1]) if declared else {})
+        self._glance = Glance.at_tag(self._keys) if fast_path and self._by == "field" else None
         label = {"field": self._name, "header": f"{HEADERS}.{self._name}"}.get(self._by, "<schema>")
         self._record = Place(self._policy.on_violation == BLOCK, any(model.sensitive for model in models))
         sensitive = any(
@@ -49,8 +57,33 @@ class Selection:
             _RULE, "field", "is missing or null, so no model is selected"
         )
 
-    def sort(self, rows: Rows) -> tuple[dict[str, list[int]], dict[int, Any], list[int]]:
-        """The rows of each model; those of none, with their selectors; and the tombstones that name none."""
+    def sort_at_a_glance(self, rows: Rows) -> Sorted | None:
+        """As `sort`, without parsing the rows. It may give a model a row that turns out to be unreadable."""
+        if not (self._glance and isinstance(rows, JsonRows)):
+            return None
+        tags = values_at(self._glance.read(rows.batch.payloads), self._keys)
+        by_tag: defaultdict[Any, list[int]] = defaultdict(list)
+        # Text is its own key, which is quicker. It is the only class that cannot equal another.
+        for index, tag in enumerate(tags):
+            by_tag[tag if type(tag) is str else (type(tag), tag)].append(index)
+        by_model: dict[str, list[int]] = {}
+        doubtful: list[int] = []
+        for key, indexes in by_tag.items():
+            tag = tags[indexes[0]]
+            name = self._models.get((type(tag), tag))
+            if name is None or (type(key) is not str and abs(tag) >= 2**63):
+                doubtful += indexes
+            else:
+                by_model[name] = sorted(by_model[name] + indexes) if name in by_model else indexes
+        if not doubtful:
+            return by_model, {}, []
+        doubtful.sort()
+        named, unknown, tombstones = self.sort(rows.subset(doubtful, self.root))
+        for name, indexes in named.items():
+            by_model[name] = sorted(by_model.get(name, []) + picked(doubtful, indexes))
+        return by_model, {doubtful[at]: tag for at, tag in unknown.items()}, picked(doubtful, tombstones)
+
+    def sort(self, rows: Rows) -> Sorted:
         by_model: dict[str, list[int]] = {}
         unknown, tombstones = {}, []
         for index, value in enumerate(self._selectors(rows)):

@@ -9,6 +9,7 @@ from xxhash import xxh3_128_digest
 from covenant_stream.contract.model import Steps, UniqueWindow, type_of
 from covenant_stream.contract.wording import as_json, shortened
 from covenant_stream.engine.batch import picked
+from covenant_stream.engine.fast.moments import timestamp_keys
 from covenant_stream.engine.judge import Input, Judge
 from covenant_stream.engine.judgement import Judgement, Part
 from covenant_stream.engine.places import Place
@@ -31,16 +32,34 @@ class _KeyPart:
 
     def encode(self, rows: Rows) -> list[bytes | None]:
         """The only maker of a key's bytes. None for a value that is exempt: null, or of the wrong type."""
-        encoded = rows.proof.spellings(self._steps) if rows.proof else None
-        if encoded is None:
+        if rows.proof is None:
             # A deleted row is not judged, but it has the keys that it frees.
             return self._of_records(rows.decoded.records or rows.project(self.keys[:1]))
         # A string's key is its UTF-8 and an integer's is its digits, so their spellings will do.
+        encoded = rows.proof.spellings(self._steps)
+        if encoded is None:
+            return self._of_projected(rows)
         if self.field.type == "uuid":
             encoded = [text and text.lower() for text in encoded]
         unproved = dict(rows.read(rows.unproved))
         for index, key in zip(unproved, self._of_records(list(unproved.values())), strict=True):
             encoded[index] = key
+        return encoded
+
+    def _of_projected(self, rows: Rows) -> list[bytes | None]:
+        """A proved value has its field's type, which saves asking."""
+        records, key = rows.project(self.keys[:1]), self._type.key
+        values = values_at(records, self.keys)
+        for index in rows.unproved:
+            values[index] = None
+        if self.field.type == "timestamp":
+            encoded = timestamp_keys(values)
+        elif self.field.type == "uuid":
+            encoded = [value and value.lower().encode() for value in values]
+        else:
+            encoded = [None if value is None else key(value) for value in values]
+        for index, exact in zip(rows.unproved, self._of_records(picked(records, rows.unproved)), strict=True):
+            encoded[index] = exact
         return encoded
 
     def _of_records(self, records: list[Any]) -> list[bytes | None]:
@@ -72,10 +91,13 @@ class UniqueKey:
         columns = [part.encode(rows) for part in self._sorted_parts]
         if len(columns) == 1:
             return columns[0]
-        return [
-            None if None in parts else b"".join([b"%d:%b" % (len(part), part) for part in parts])
-            for parts in zip(*columns, strict=True)
-        ]
+        joined: list[bytes | None] = [b""] * rows.count
+        for column in columns:
+            joined = [
+                None if start is None or part is None else b"%b%d:%b" % (start, len(part), part)
+                for start, part in zip(joined, column, strict=True)
+            ]
+        return joined
 
     def column(
         self, encoded: Sequence[Any], indexes: Sequence[int], ceded: Collection[int] = ()
@@ -122,7 +144,7 @@ def claim_keys(keys: Sequence[UniqueKey], judgement: Judgement, window: Window) 
         (key, part, rows)
         for part in judgement.parts
         for key in keys
-        if key.scope is part.scope and (rows := key.rows_in(part)) and rows.count
+        if key.scope is part.scope and (rows := key.rows_in(part)) and rows.count > len(part.ceded)
     ]
     if not asked:
         return
@@ -159,8 +181,8 @@ class UniqueJudge:
         limits = judge.contract.policy.unique_window if expiring else None
         self._window = memory_window(limits) if self.keys else None
 
-    def judge(self, batch: Input) -> Outcome:
-        judgement = self.plain.examine(batch)
+    def judge(self, batch: Input, divisible: bool = False) -> Outcome:
+        judgement = self.plain.examine(batch, divisible)
         if self._window is not None:
             claim_keys(self.keys, judgement, self._window)
             self._window.commit()

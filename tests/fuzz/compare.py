@@ -8,9 +8,11 @@ from covenant_stream.contract.loading import lint_contract
 from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.fast import prover
 from covenant_stream.engine.judge import Judge
+from covenant_stream.engine.quality import Meter
 from covenant_stream.unique.keys import claim_keys, unique_keys
 from covenant_stream.unique.memory import MemoryWindow
-from tests.fuzz import generate
+from tests.fuzz import expressions, generate
+from tests.fuzz.expressions import NOW_MS
 from tests.support.judging import judge_lines
 
 BATCH = 100
@@ -22,40 +24,78 @@ class _Claiming:
     def __init__(self, judge, window):
         self._judge, self._window = judge, window
         self._keys = [] if window is None else unique_keys(judge)
+        self._meters = [Meter(model) for model in judge.contract.enforced()]
+        self.claimed = set()
 
     def judge(self, batch):
         judgement = self._judge.examine(batch)
-        claim_keys(self._keys, judgement, self._window)
+        self.claimed = set()
+        claim_keys(self._keys, judgement, self)
         return judgement.outcome()
 
+    def claim(self, claims):
+        for name, digests, indexes, _ in claims.columns:
+            self.claimed.update(
+                (name, row, digests[16 * at : 16 * at + 16]) for at, row in enumerate(indexes)
+            )
+        return self._window.claim(claims)
 
-def contract_and_records(chance):
-    """A generated contract that lints clean, and a function that writes records near it."""
-    contract = None
-    while contract is None:
-        model, make = generate.fields(chance)
-        document = {"covenant": 1, "id": "fuzz", "version": "1.0.0", "models": {"fuzz": model}}
-        if chance.random() < 0.2:
+    def beside_verdicts(self, outcome):
+        """Which model and version took each record, what the promises measured, and every fingerprint."""
+        owners = {
+            row: (part.scope.contract.version, part.scope.model.name)
+            for part in outcome.parts
+            for at, row in enumerate(part.indexes)
+            if at not in part.ceded
+        }
+        assert len(owners) == outcome.count == sum(part.records for part in outcome.parts)
+        measured = [meter.measure(outcome, NOW_MS) for meter in self._meters]
+        return owners, measured, self.claimed, outcome.tombstones, outcome.unjudged
+
+
+def _contract(version, **terms):
+    return lint_contract(
+        generate.write({"covenant": 1, "id": "fuzz", "version": version, **terms}), "generated"
+    )[0]
+
+
+def contracts_and_records(chance):
+    """A generated contract and its older versions, all linting clean, and a writer of records near them."""
+    contracts, kind = [None], chance.random()
+    while None in contracts:
+        if kind < 0.15:
             tag, models, make = generate.tagged(chance, 0)
-            document |= {"select": {"field": tag}, "models": dict(zip("ab", models, strict=True))}
-        contract, _ = lint_contract(generate.write(document), "generated")
+            contracts = [
+                _contract("2.0.0", select={"field": tag}, models=dict(zip("ab", models, strict=True)))
+            ]
+            continue
+        model, make = expressions.related(chance) if kind < 0.5 else generate.fields(chance)
+        contracts = [_contract("2.0.0", models={"fuzz": model | generate.across_records(chance, model)})]
+        for number in range(chance.choice([0, 0, 0, 0, 1, 1, 2])):
+            before, make = generate.older(chance, model, make)
+            sunset = {"sunset": "2025-12-31T23:59:59.998Z"} if chance.random() < 0.2 else {}
+            contracts.append(_contract(f"1.{number}.0", models={"fuzz": before}, **sunset))
     style = chance.choice([(",", ":"), (", ", ": "), (" , ", " : ")])
     ascii_only = chance.random() < 0.5
-    return contract, lambda: generate.write(make(), *style, ascii_only).encode()
+    return contracts, lambda: generate.write(make(), *style, ascii_only).encode()
 
 
 def compare(seed, batches):
     """Counts of what was tried. Raises `AssertionError` at the first disagreement."""
     chance = random.Random(seed)
-    contract, record = contract_and_records(chance)
+    (contract, *older), record = contracts_and_records(chance)
     windows = [MemoryWindow(contract.policy.unique_window) if chance.random() < 0.8 else None]
     windows.append(windows[0] and MemoryWindow(contract.policy.unique_window))
     fast, exact = (
-        _Claiming(Judge(contract, fast_path=on), window)
+        _Claiming(Judge(contract, also_accept=older, fast_path=on), window)
         for window, on in zip(windows, (True, False), strict=True)
     )
     seeds = [record() for _ in range(3 * BATCH)]
-    broken = {verdict.index for verdict in _judge(Judge(contract, fast_path=False), seeds, 0).verdicts}
+    broken = {
+        verdict.index
+        for verdict in _judge(Judge(contract, also_accept=older, fast_path=False), seeds, 0).verdicts
+        if any(violation.rule not in ("check", "late_data_window") for violation in verdict.violations)
+    }
     clean = [payload for index, payload in enumerate(seeds) if index not in broken] or seeds
     counts, row = Counter(), 0
     # Without this, a stream so full of misses would soon rest the fast path.
@@ -68,11 +108,12 @@ def compare(seed, batches):
             if chance.random() < 0.5:
                 run = b"\n".join(payloads) + b"\n"
                 (got, got_lines), (wanted, wanted_lines) = (
-                    judge_lines(judge, run, row, 0) for judge in (fast, exact)
+                    judge_lines(judge, run, row, NOW_MS) for judge in (fast, exact)
                 )
             else:
                 payloads[chance.randrange(BATCH)] = chance.choice([None, b"", payloads[0]])
-                got, wanted = (_judge(judge, payloads, row) for judge in (fast, exact))
+                arrivals = [NOW_MS - chance.choice([0, 0, 1, 2, 3_600_000]) for _ in payloads]
+                got, wanted = (_judge(judge, payloads, row, arrivals) for judge in (fast, exact))
                 got_lines = wanted_lines = None
             differing = (
                 [
@@ -84,22 +125,22 @@ def compare(seed, batches):
                 else []
             )
             assert not differing, f"seed {seed}: {differing[0]}\n{contract.text}"
-            assert (got.count, got.tombstones, got_lines) == (
-                wanted.count,
-                wanted.tombstones,
-                wanted_lines,
-            ), seed
+            assert got_lines == wanted_lines, f"seed {seed}"
+            for ours, theirs in zip(fast.beside_verdicts(got), exact.beside_verdicts(wanted), strict=True):
+                assert ours == theirs, f"seed {seed}: {ours} against {theirs}\n{contract.text}"
             assert wanted.proved == 0
             row += got.count
             counts.update(records=got.count, proved=got.proved, violating=len(got.verdicts))
             counts.update(proved_after_mutation=got.proved if mutated and number > 1 else 0)
+            counts.update(under_checks=got.count * any(model.checks for model in contract.enforced()))
+            counts.update(with_older_versions=got.count * bool(older))
             for window in filter(None, windows):
                 window.commit() if number % 3 == 0 else window.abort()
     return counts
 
 
-def _judge(judge, payloads, row):
-    return judge.judge(Batch(payloads, Origins(range(row, row + len(payloads)), 0)))
+def _judge(judge, payloads, row, arrivals=None):
+    return judge.judge(Batch(payloads, Origins(range(row, row + len(payloads)), NOW_MS, None, arrivals)))
 
 
 def _mutated(chance, clean):

@@ -271,6 +271,39 @@ def tagged(chance, depth):
     return tag, [terms for terms, _ in objects], make
 
 
+def across_records(chance, model):
+    """Thresholds and a composite key on some of a model's fields."""
+    names = [name for name in model["fields"] if name]
+    if not names:
+        return {}
+    quality = [{"field": chance.choice(names), "min_completeness": 0.5}, {"max_violation_rate": 0.5}]
+    for name in names:
+        if examples := {"string": ["a"], "integer": [1], "float": [1], **TEXTS}.get(
+            model["fields"][name]["type"]
+        ):
+            quality.append({"field": name, "value": examples[0], "max_share": 0.5})
+    together = chance.sample(names, min(len(names), chance.randint(2, 3)))
+    return _sometimes(chance, 0.5, quality=[quality[:2], quality[:3]], unique_together=[[together]])
+
+
+def older(chance, model, make):
+    """A version with one field added, removed or changed, and a function that gives records near either."""
+    name = chance.choice([*model["fields"], chance.choice(NAMES)])
+    terms, make_value = field(chance, 0, repeated=False)
+    removed = chance.random() < 0.4
+    members = {
+        key: each for key, each in (model["fields"] | {name: terms}).items() if key != name or not removed
+    }
+
+    def make_either():
+        record = make()
+        if chance.random() < 0.5:
+            record.pop(name, None) if removed else record.update({name: make_value()})
+        return record
+
+    return {"strict": model["strict"], "fields": members}, make_either
+
+
 def write(value, comma=",", colon=":", ascii_only=False):
     if isinstance(value, dict):
         members = (

@@ -137,6 +137,14 @@ def _container(kind: type, element: str | None, least: int = 0, most: int | None
     return listed(r"\{", element and f"{grammar.STRING}{COLON}{element}", r"\}")
 
 
+def countable_span(field: Field) -> Size | None:
+    """The sizes at which an array or a map is sure to keep its own rules."""
+    facets = [rule.facet() for rule in field.rules]
+    sizes = [facet for facet in facets if isinstance(facet, Size)]
+    countable = len(sizes) == len(facets) and (field.type == "array" or not sizes)
+    return counted_span(sizes, _MOST_COUNTED_ITEMS) if countable else None
+
+
 class _Collection:
     """An array or a map."""
 
@@ -144,10 +152,7 @@ class _Collection:
         element = field.items or field.values
         self._kind = list if field.type == "array" else dict
         self._element = layout_of(element) if element else _Anything()
-        facets = [rule.facet() for rule in field.rules]
-        sizes = [facet for facet in facets if isinstance(facet, Size)]
-        countable = len(sizes) == len(facets) and (self._kind is list or not sizes)
-        self._span = counted_span(sizes, _MOST_COUNTED_ITEMS) if countable else None
+        self._span = countable_span(field)
 
     @property
     def layers(self) -> int:

@@ -15,8 +15,9 @@ import re2
 from covenant_stream.contract.model import Model, Steps
 from covenant_stream.engine.fast.grammar import expanded_size
 from covenant_stream.engine.fast.layouts import LayoutTooLargeError, Object
+from covenant_stream.engine.fast.projection import Projector
 from covenant_stream.engine.lines import Lines
-from covenant_stream.engine.reading import MAX_RECORD_BYTES, occurrences, read_json
+from covenant_stream.engine.reading import FEW_VALUES_BYTES, occurrences, read_json
 
 _DFA_BYTES = 32 * 1024 * 1024
 _MOST_EXPANDED_SIZE = 150_000
@@ -35,19 +36,31 @@ _RAW_VALUES = {
 
 
 @dataclass(slots=True)
-class _TextProof:
+class TextProof:
     text: bytes
     count: int
+    projector: Projector
     unproved: list[int] = field(default_factory=list)
     runs: list[tuple[int, int, int, int]] = field(default_factory=list)
     """Each run of proved lines: its first index, its count, and its start and end in `text`."""
+
+    def project(self, exact_digits: bool) -> list[Any]:
+        """For each proved line a record with the projector's fields, and None for the others."""
+        records: list[Any] = []
+        text = memoryview(self.text)
+        for index, _, start, end in self.runs:
+            records += [None] * (index - len(records))
+            records += self.projector.read(text[start:end], exact_digits)
+        records += [None] * (self.count - len(records))
+        return records
 
     def spellings(self, steps: Steps) -> list[bytes | None] | None:
         """Each proved line's raw value of a `unique` field. Other fields may be spelt in several ways."""
         name, last = steps[-1]
         always_present = all(step.required and not step.nullable for _, step in steps)
         readable = last.unique and always_present and last.type in _RAW_VALUES and not last.whole_floats
-        if not (readable and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
+        # Where other rules have the records projected, one more field there costs less than a search.
+        if self.projector.names or not (readable and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
             return None
         find = re.compile(b'"%b" *+: *+%b' % (re.escape(name.encode()), _RAW_VALUES[last.type])).findall
         keys: list[bytes | None] = []
@@ -72,13 +85,14 @@ class Prover:
 
     def __init__(self, model: Model) -> None:
         self._layout = Object(model.root)
+        self._projector = Projector(model.root)
         self._layers: list[Any] = []
         self._misses_until_sample: float = 0
         self._budget = 0
         self._back_off = 0
         self._next_back_off = _BACK_OFF_RANGE[0]
 
-    def prove(self, rows: Any) -> _TextProof | None:
+    def prove(self, rows: Any) -> TextProof | None:
         if not self._layers or self._back_off > 0:
             return None
         if isinstance(rows.batch, Lines):
@@ -132,10 +146,11 @@ class Prover:
             # Compiling again must wait until the misses have cost as much as it does.
             self._misses_until_sample = sum(len(record or "") for record in records) // 8
 
-    def _prove(self, text: bytes, total: int) -> _TextProof | None:
-        if len(text) > MAX_RECORD_BYTES:
+    def _prove(self, text: bytes, total: int) -> TextProof | None:
+        # A line this long could be over the limits on a record, which the expression does not know.
+        if len(text) > FEW_VALUES_BYTES and max(map(len, text.split(b"\n"))) > FEW_VALUES_BYTES:
             return None
-        proof, size = _TextProof(text, total), len(text)
+        proof, size = TextProof(text, total, self._projector), len(text)
         reaches = [-1] * len(self._layers)
         start = index = 0
         while start < size and self._budget >= _BUDGET_RANGE[0]:

@@ -39,6 +39,9 @@ class Seen(NamedTuple):
         return Seen(longest, self.only_plain and plain)
 
 
+WIDEST_SEEN = Seen(_LONGEST_COUNTED)
+
+
 def scalar_layers(field: Field, seen: Seen) -> list[str | None]:
     facets = [rule.facet() for rule in field.rules]
     if among := next((facet for facet in facets if isinstance(facet, Among)), None):

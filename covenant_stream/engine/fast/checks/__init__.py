@@ -1,0 +1,1 @@
+"""Compiles CEL checks to Python that can only say "certainly true". Start at `compiler`."""

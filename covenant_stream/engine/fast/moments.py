@@ -1,0 +1,68 @@
+"""Timestamps through `datetime`'s parser, which is many times as quick as `instant`.
+
+It raises `ValueError` for a leap second, the year 0 and a small `z`, and it keeps only microseconds.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from covenant_stream.contract.types import FIELD_TYPES
+
+moment = datetime.fromisoformat
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNREAD = (ValueError, TypeError)
+
+
+def nanoseconds(timestamp: str) -> int:
+    """Since 1970, of a valid timestamp."""
+    since = moment(timestamp) - _EPOCH
+    whole = (since.days * 86400 + since.seconds) * 1_000_000_000
+    if timestamp[19] != ".":
+        return whole
+    return whole + int(timestamp[20 : -1 if timestamp[-1] == "Z" else -6][:9].ljust(9, "0"))
+
+
+def timestamp_keys(timestamps: Sequence[str | None]) -> list[bytes | None]:
+    """What the type's `key` gives for each of these valid timestamps."""
+    try:
+        return [
+            b"%d.%b"
+            % (
+                (since := moment(text) - _EPOCH).days * 86400 + since.seconds,
+                text[20 : -1 if text[-1] == "Z" else -6].rstrip("0").encode() if text[19] == "." else b"",
+            )
+            if text
+            else None
+            for text in timestamps
+        ]
+    except ValueError:
+        return [FIELD_TYPES["timestamp"].key(text) if text else None for text in timestamps]
+
+
+def maybe_late(values: Sequence[Any], arrivals: Sequence[int], limit_ms: int) -> list[int]:
+    """The values that could be timestamps more than the limit before their arrival."""
+    # A millisecond of margin is more than a float's rounding and the digits that are cut.
+    with suppress(*_UNREAD):
+        if (min(map(moment, filter(None, values))) - _EPOCH).total_seconds() * 1000 > max(
+            arrivals
+        ) - limit_ms + 1:
+            return []
+    doubtful = []
+    for index, value in enumerate(values):
+        try:
+            if (moment(value) - _EPOCH).total_seconds() * 1000 > arrivals[index] - limit_ms + 1:
+                continue
+        except _UNREAD:
+            pass
+        doubtful.append(index)
+    return doubtful
+
+
+def newest(values: Sequence[Any]) -> str | None:
+    """The latest of the timestamps among these values, to the microsecond, if that is plain to see."""
+    with suppress(*_UNREAD):
+        if FIELD_TYPES["timestamp"].takes(latest := max(filter(None, values), key=moment)):
+            return str(latest)
+    return None

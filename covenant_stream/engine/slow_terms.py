@@ -1,0 +1,62 @@
+"""Names the terms of a contract that keep records off the fast path."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from covenant_stream.contract.model import Contract, Field, Model
+from covenant_stream.contract.types import SCALAR
+from covenant_stream.contract.wording import as_json
+from covenant_stream.engine.fast.layouts import countable_span
+from covenant_stream.engine.fast.scalars import WIDEST_SEEN, scalar_layers
+
+
+class SlowTerm(NamedTuple):
+    path: str
+    """Such as `models.orders.fields.amount`."""
+    message: str
+
+
+def slow_terms(contract: Contract) -> list[SlowTerm]:
+    """They are enforced like any others, at several times the cost."""
+    found: list[SlowTerm] = []
+    for model in contract.models.values():
+        path = f"models.{model.name}"
+        found += [*_of_field(model.root, path), *_of_checks(model, path)]
+    return found
+
+
+def _of_field(field: Field, path: str) -> Iterator[SlowTerm]:
+    if rules := _unprovable_rules(field):
+        yield SlowTerm(path, f"the fast path cannot prove {' with '.join(rules)}, so such records are parsed")
+    for name, child in field.fields.items():
+        yield from _of_field(child, f"{path}.fields.{name}")
+    for key, inner in (("items", field.items), ("values", field.values)):
+        yield from _of_field(inner, f"{path}.{key}") if inner else ()
+    for number, variant in enumerate(field.one_of):
+        yield from _of_field(variant, f"{path}.one_of[{number}]")
+
+
+def _unprovable_rules(field: Field) -> list[str]:
+    if not field.rules:
+        return []
+    if field.type in SCALAR:
+        provable = None not in scalar_layers(field, WIDEST_SEEN)
+    else:
+        provable = field.type in ("array", "map") and countable_span(field) is not None
+    unknown = [rule for rule in field.rules if rule.facet() is None]
+    return [] if provable else [f"`{rule.key}`" for rule in unknown or field.rules]
+
+
+def _of_checks(model: Model, path: str) -> Iterator[SlowTerm]:
+    for number, check in enumerate(model.checks):
+        from covenant_stream.contract.expressions import Expression
+        from covenant_stream.engine.fast.checks.compiler import compile_check
+        from covenant_stream.engine.fast.checks.syntax import UnsupportedError
+
+        try:
+            compile_check(Expression(check.expr, model.root, model.outer_root), model)
+        except UnsupportedError as part:
+            yield SlowTerm(
+                f"{path}.checks[{number}]",
+                f"check {as_json(check.name)} uses {part}, so the CEL library evaluates it for each record",
+            )
