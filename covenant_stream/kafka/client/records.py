@@ -1,8 +1,9 @@
 """A batch of Kafka records as columns, which cost far less than an object for each."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import accumulate, compress
 from typing import Any
 
 from confluent_kafka import Message
@@ -80,6 +81,12 @@ class Records:
             self.size,
             self.unreadable_headers,
         )
+
+    def count_within(self, size: int) -> int:
+        """How many of the first records have values of so many bytes together. At least one."""
+        if self.size <= size:
+            return len(self)
+        return max(bisect_right(list(accumulate(len(value or b"") for value in self.values)), size), 1)
 
     def split(self, count: int) -> tuple["Records", "Records"]:
         """The first `count` records, and the rest."""

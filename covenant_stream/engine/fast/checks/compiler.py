@@ -111,7 +111,7 @@ class _Generator:
         return int((_MOST_ITERATIONS / len(depths)) ** (1 / max(depths)))
 
     def convertible(self, field: Field, raw: str) -> str:
-        """The library fails on a value beyond CEL's range anywhere in what it reads, even if it is not used."""
+        """The library fails on a value beyond CEL's range anywhere in the fields that it is given."""
         each = f"item_{next(self._serial)}"
         if field.one_of:
             if any(self.convertible(variant, raw) for variant in field.one_of):
