@@ -1,6 +1,7 @@
 """Names the terms of a contract that keep records off the fast path."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from covenant_stream.contract.model import Contract, Field, Model
@@ -37,14 +38,16 @@ def _of_field(field: Field, path: str) -> Iterator[SlowTerm]:
 
 
 def _unprovable_rules(field: Field) -> list[str]:
-    if not field.rules:
+    if not field.rules or _is_provable(field):
         return []
+    culprits = [rule for rule in field.rules if not _is_provable(replace(field, rules=(rule,)))]
+    return [f"`{rule.key}`" for rule in culprits or field.rules]
+
+
+def _is_provable(field: Field) -> bool:
     if field.type in SCALAR:
-        provable = None not in scalar_layers(field, WIDEST_SEEN)
-    else:
-        provable = field.type in ("array", "map") and countable_span(field) is not None
-    unknown = [rule for rule in field.rules if rule.facet() is None]
-    return [] if provable else [f"`{rule.key}`" for rule in unknown or field.rules]
+        return None not in scalar_layers(field, WIDEST_SEEN)
+    return field.type in ("array", "map") and countable_span(field) is not None
 
 
 def _of_checks(model: Model, path: str) -> Iterator[SlowTerm]:
