@@ -21,6 +21,16 @@ models:
         one_of:
           - {type: object, when: [card], fields: {last4: {type: string, required: true, pattern: '^[0-9]{4}$'}}}
           - {type: object, when: [bank], fields: {iban: {type: string, required: true, sensitive: true}}}
+    examples:
+      - key: pay_a1b2c3d4
+        record: &created
+          type: payment.created
+          event_id: 2eb8aa08-aa98-11ea-b4aa-73b441d16380
+          payment_id: pay_a1b2c3d4
+          amount_cents: 1299
+          method: {kind: card, last4: '4242'}
+      - record: {<<: *created, method: {kind: card}}
+        breaks: [{field: method.last4, rule: required_missing}]
   captured:
     when: [payment.captured]
     key: {type: string, required: true, same_as: payment_id}

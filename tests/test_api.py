@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from decimal import Decimal
+from unittest.mock import Mock
 
 import duckdb
 import pandas as pd
@@ -124,4 +125,11 @@ def test_the_guides_examples_run_and_name_the_whole_surface(monkeypatch):
     guide, names = (ROOT / "docs/library.md").read_text(), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), names)
     names["test_orders_keep_their_contract"]()
+    producer, order = Mock(**{"produce.side_effect": [BufferError, None]}), names["order"]
+    with pytest.raises(BufferError):
+        names["send"](producer, order)
+    names["send"](producer, order)
+    with pytest.raises(ValueError, match="below min"):
+        names["send"](producer, order | {"amount_cents": -1})
+    assert producer.produce.call_count == 2
     assert [name for name in covenant_stream.__all__ if f"`{name}" not in guide] == []

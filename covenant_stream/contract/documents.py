@@ -30,6 +30,9 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,400}|0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _PASTED_SPACE = re.compile(r" *+(-|[^:#]*+:)?\xa0")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_DATA_FILE = re.compile(
+    r"\.(?:[ct]sv|ndjson|jsonl|parquet|avro|arrow|feather|orc)(?:\.(?:gz|zst|bz2))?$", re.I
+)
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
 
@@ -59,16 +62,23 @@ def read_source(path: str | os.PathLike[str]) -> str:
         raise CovenantError(f"cannot read {printable(str(path))}: {error.strerror}") from error
 
 
+def is_data_file(source: str) -> bool:
+    return bool(_DATA_FILE.search(source))
+
+
 def decode_source(data: bytes, source: str) -> str:
     """UTF-8, or UTF-16 with a byte-order mark."""
+    is_data = "this is a data file, not a contract or a file of settings" if is_data_file(source) else None
     if len(data) > MAX_SOURCE_BYTES:
-        raise _malformed(source, f"the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB", None)
+        raise _malformed(
+            source, is_data or f"the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB", None
+        )
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise _malformed(source, "this is not UTF-8 text; save the file as UTF-8", line) from error
+        raise _malformed(source, is_data or "this is not UTF-8 text; save the file as UTF-8", line) from error
 
 
 def parse_document(text: str, source: str, findings: list[Finding] | None = None) -> Any:

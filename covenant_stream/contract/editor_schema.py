@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from covenant_stream.contract.examples import BREAK_KEYS, EXAMPLE_KEYS
 from covenant_stream.contract.field_parsing import FIELD_KEYS
 from covenant_stream.contract.model import BLOCK, PASS, WARN
 from covenant_stream.contract.model_parsing import CHECK_KEYS, MODEL_KEYS, SLA_KEYS, THRESHOLD_KEYS
@@ -133,12 +134,28 @@ def _section(
 
 
 def editor_schema() -> JsonSchema:
+    broken = _section(
+        BREAK_KEYS,
+        ["rule"],
+        field=(_TEXT, "The violation's field, or the name of a check."),
+        rule=(_TEXT, "The violation's rule id, such as pattern."),
+    )
+    example = _section(
+        EXAMPLE_KEYS,
+        ["record"],
+        record=({}, "The record; null is a tombstone."),
+        key=({}, "Its Kafka key."),
+        headers=({"type": "object"}, "Its headers, by name."),
+        now=({"type": "string"}, "When it arrives, as a timestamp."),
+        breaks=(_list_of(broken), "All that it breaks. Without this, it must pass."),
+    )
     model = _section(
         MODEL_KEYS,
         ["fields"],
         fields=(_named(_FIELD, 1), "The record's fields, by key."),
         checks=(_list_of(_section(CHECK_KEYS, ["name", "expr"])), "Rules that span fields."),
         quality=(_list_of(_section(THRESHOLD_KEYS)), "Promises about many records."),
+        examples=(_list_of(example), "Records that `covenant validate` tries."),
         sla=(_section(SLA_KEYS), "Promises about time."),
     )
     consumer = _section(CONSUMER_KEYS, ["id"], fields=(_list_of(_TEXT), "The fields read; all if left out."))

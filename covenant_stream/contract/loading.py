@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.contract.file_kinds import kind_after_dialects, kind_before_dialects, kind_by_name
 from covenant_stream.contract.files import ContractFiles, Reader
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.parsing import contract_from_document
-from covenant_stream.contract.reuse import is_types_file, written_out
+from covenant_stream.contract.reuse import written_out
 
 _AS_WRITTEN = "_as_written"
 """Marks a contract that its text fully describes. A copy made by `dataclasses.replace` has no such mark."""
@@ -41,26 +42,22 @@ def _read(
     try:
         document = parse_document(text, source, findings)
     except ContractError as error:
-        return None, None, error.findings
+        return None, None, _refusal(kind) if (kind := kind_by_name(source)) else error.findings
     if document is None:
-        return None, None, [Finding("error", "", "the file is empty", malformed=True)]
+        return None, None, _refusal("the file is empty")
     translation, files = None, ContractFiles(source, read)
-    if is_types_file(document):
-        message = "this is a file of types, not a contract: list it in a contract's `imports`"
-        return None, None, [Finding("error", "", message, malformed=True)]
-    if isinstance(document, dict) and "covenant" not in document:
-        if "consumer" in document or "consumes" in document:
-            return (
-                None,
-                None,
-                [Finding("error", "", "this is a consumer manifest, not a contract", malformed=True)],
-            )
+    if kind := kind_before_dialects(document):
+        return None, None, _refusal(kind)
+    is_ours = isinstance(document, dict) and "covenant" in document
+    if isinstance(document, dict) and not is_ours:
         # Imported here so that a contract in our own format does not pay for it.
         from covenant_stream.contract.dialects import translate
 
         translation = translate(document, source, files)
     if translation:
         contract, document = translation.contract(findings, allow_unenforced), translation.document
+    elif not is_ours and (kind := kind_by_name(source) or kind_after_dialects(document)):
+        return None, None, _refusal(kind)
     else:
         document = written_out(document, files, findings)
         contract = None if document is None else contract_from_document(document, findings)
@@ -70,6 +67,10 @@ def _read(
     contract = replace(contract, source=source, text=text, files=files.texts)
     vars(contract)[_AS_WRITTEN] = True
     return contract, document, findings
+
+
+def _refusal(message: str) -> list[Finding]:
+    return [Finding("error", "", message, malformed=True)]
 
 
 def parse_contract(

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from covenant_stream.contract.examples import Example
 from covenant_stream.contract.hashing import sha256
 from covenant_stream.contract.rules.base import Rule
 from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER, FieldType, key_among
@@ -154,6 +155,7 @@ class Model:
     tombstones: str = PASS
     rules: tuple[Rule, ...] = ()
     """Value rules on the record as a whole."""
+    examples: tuple[Example, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def selected_by(self) -> tuple[Any, ...]:

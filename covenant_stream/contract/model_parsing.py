@@ -3,6 +3,7 @@
 from dataclasses import replace
 from decimal import Decimal
 
+from covenant_stream.contract.examples import BREAK_KEYS, EXAMPLE_KEYS, Break, Example
 from covenant_stream.contract.field_parsing import (
     FIELD_KEYS,
     parse_field,
@@ -31,6 +32,7 @@ MODEL_KEYS = (
     "key",
     "headers",
     "tombstones",
+    "examples",
     *(rule.key for rule in RULES if "object" in rule.types),
 )
 SLA_KEYS = ("freshness", "late_data_window", "max_silence")
@@ -80,6 +82,7 @@ def parse_model(name: str, section: Section) -> Model:
         key=_parse_outer(section, "key", root) if "key" in section else None,
         header_fields=tuple((header, _parse_outer(headers, header, root)) for header in headers.raw),
         tombstones=section.choice("tombstones", (PASS, BLOCK)) or PASS,
+        examples=tuple(map(_parse_example, section.sections("examples", EXAMPLE_KEYS))),
     )
     comparable = [steps[-1][1] for steps in model.outer_root.descendants()]
     for label, field in model.walk():
@@ -88,6 +91,22 @@ def parse_model(name: str, section: Section) -> Model:
                 None, f"{quoted(label)} has `same_as`, which is for a key, a field of one, or a header"
             )
     return model
+
+
+def _parse_example(section: Section) -> Example:
+    section.refuse_blanks(("record", "breaks"))
+    # A null record is a tombstone.
+    if "record" not in section.raw:
+        section.require("record")
+    section.section("headers", None)
+    if "now" in section.raw and not FIELD_TYPES["timestamp"].takes(section.raw["now"]):
+        section.error("now", "expected a timestamp with its zone, such as 2026-03-01T12:00:00Z")
+    breaks = []
+    for entry in section.sections("breaks", BREAK_KEYS):
+        entry.require("rule")
+        breaks.append(Break(entry.text("field") or "", entry.text("rule") or ""))
+    given = {key: section.raw[key] for key in ("record", "key", "headers", "now") if key in section.raw}
+    return Example(given, tuple(breaks), section.path, section.line)
 
 
 def _parse_outer(parent: Section, name: str, root: Field) -> Field:

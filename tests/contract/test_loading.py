@@ -69,6 +69,13 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
     [
         (b"", "empty"),
         (b"consumer: 1", "a consumer manifest"),
+        (b"covenant: 1\ntypes: {}", "a file of types"),
+        (b"worker: 1\nroutes: []", "a worker's config"),
+        (b"contract: c.yaml\nfrom: raw", "a worker's config"),
+        (b"apiVersion: v1\nkind: ConfigMap\nmetadata: {}", "a Kubernetes manifest"),
+        (b"openapi: 3.1.0", "an OpenAPI document"),
+        (b'[{"id": 1}]', "a list of records"),
+        (b'{"amount": 1}', "If it is data"),
         (b"- a", "expected keys and values"),
         (b"a: 1\n\tb: 2", "c.yaml:2: not valid YAML: this line is indented with a tab"),
         (b"```yaml\na: 1\n```", "c.yaml:1: not valid YAML: this line is a Markdown fence"),
@@ -89,7 +96,7 @@ def test_a_contract_saved_on_windows_reads_the_same(tmp_path, encoding):
         ),
         (b"#" * (4 * 2**20 + 1), "larger than the limit"),
     ],
-    ids=range(17),
+    ids=range(24),
 )
 def test_a_file_that_is_no_contract_says_why(tmp_path, data, message):
     (tmp_path / "c.yaml").write_bytes(data)
@@ -202,3 +209,13 @@ def test_the_demo_uses_the_example_contract():
     assert parse_contract((ROOT / "covenant_stream/cli/demo/orders.yaml").read_text()) == load_contract(
         ORDERS
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.csv", b"a,b\n1,2"), ("a.ndjson", b"{}\n{}"), ("a.parquet", b"PAR1\xff"), ("a.csv.gz", b"\x1f\x8b")],
+)
+def test_a_data_file_is_named_for_what_it_is(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ContractError, match="this is a data file, not a contract"):
+        load_contract(tmp_path / name)

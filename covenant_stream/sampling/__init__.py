@@ -1,0 +1,1 @@
+"""Tests a contract: runs its examples, and makes records for it."""
