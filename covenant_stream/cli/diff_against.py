@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from covenant_stream.cli.catalog import note_idle_flags
 from covenant_stream.cli.flags.data import read_options
 from covenant_stream.clock import now_ms
+from covenant_stream.config.connection import ClusterOptions
 from covenant_stream.config.decoding import DecodingOptions
-from covenant_stream.config.settings import fill
+from covenant_stream.config.settings import fill, settings_of
 from covenant_stream.contract.model import Contract
 from covenant_stream.engine.judge import Judge
 from covenant_stream.errors import CovenantError
@@ -34,10 +36,16 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
     has_cluster = settings["brokers"] or settings["kafka_config"] or settings["kafka"]
     is_name = _TOPIC_NAME.fullmatch(name) and name != STDIN and not settings["catalog"]
     if is_name and has_cluster and not os.path.isfile(name):
+        note_idle_flags(ReadOptions._fields, "on a topic")
         _try_topic(trial, sides, decoders, settings)
     elif is_name and not os.path.exists(name):
         raise CovenantError(f"{trial.source}: no such file; for a topic, give --brokers")
     else:
+        note_idle_flags(("sample", "kafka", *settings_of(ClusterOptions)), "on a file")
+        if any(
+            each.sla.late_data_window_ms for contract, model in sides for each in contract.enforced(model)
+        ):
+            trial.notes.add("late_data_window was not judged, as a file has no time of arrival")
         options = read_options(settings)
         for path in expand([name], options):
             _try_file(trial, sides, decoders, path, options)

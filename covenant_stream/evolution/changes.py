@@ -30,6 +30,10 @@ class Site(NamedTuple):
     def below(self, key: str) -> "Site":
         return self._replace(path=join_path(self.path, key))
 
+    def child(self, term: str, key: str) -> "Site":
+        """The field `key`, which the contract defines under `term`."""
+        return self.below(term)._replace(keys=(*self.keys, key), label=join_path(self.label, key))
+
 
 class Change(NamedTuple):
     severity: str
@@ -38,10 +42,12 @@ class Change(NamedTuple):
     message: str
     term: str = ""
     """The key under the site's path that changed, for finding its line."""
-    new_values: bool = False
-    """Values may arrive that an enum did not list, which breaks whoever branches on it."""
+    new_values: Keys = ()
+    """The field in which values may arrive that were not listed, which breaks whoever branches on it."""
+    unguarded: tuple[Site, ...] = ()
+    """The fields that a record which goes on may now lack, which breaks their declared readers."""
     administrative: bool = False
-    """It says nothing about the data, so it needs no version bump and hits no consumer."""
+    """It says nothing about this version's data, so it needs no version bump and hits no consumer."""
 
     @property
     def path(self) -> str:
@@ -72,6 +78,14 @@ def loosening(site: Site, what: str, term: str = "") -> Change:
 
 def notice(site: Site, what: str, term: str = "") -> Change:
     return Change(INFO, CONSUMERS, site, what, term, administrative=True)
+
+
+def term_change(site: Site, key: str, old: str | None, new: str | None) -> Change:
+    """Of a term that restricts records, and whose forms have no order."""
+    what = renamed(key, old, new)
+    if old is None or new is None:
+        return (tightening if old is None else loosening)(site, what, key)
+    return Change(RISKY, BOTH, site, f"{what} — it may both refuse and admit new records", key)
 
 
 def moved(name: str, old: object, new: object, verb: str = "changed") -> str:

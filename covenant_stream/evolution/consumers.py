@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Contract, Field
 from covenant_stream.evolution.manifests import TIERS, Manifest, Use
-from covenant_stream.evolution.paths import Keys, locations, related, resolve
+from covenant_stream.evolution.paths import Keys, locations, readable, related, resolve
 from covenant_stream.evolution.versions import compare, has_outgrown
 
 
@@ -47,7 +47,7 @@ def _touches(paths: Iterable[str], roots: Sequence[Field], keys: Keys) -> bool:
     return any(related(place, keys) for path in paths for place in locations(roots, path))
 
 
-def _inline_manifests(contract: Contract) -> Iterator[Manifest]:
+def inline_manifests(contract: Contract) -> Iterator[Manifest]:
     for each in contract.consumers:
         use = Use(contract.id, each.model, each.fields or None, each.branching_on, each.verified)
         yield Manifest(each.id, (use,), each.owner, each.description, each.tier, contract.source)
@@ -60,7 +60,7 @@ def consumers_of(versions: Sequence[Contract], manifests: Iterable[Manifest] = (
     """
     ids = [contract.id for contract in versions]
     separate = [manifest for manifest in manifests if manifest.uses_of(*ids)]
-    declared = [*separate, *(manifest for contract in versions for manifest in _inline_manifests(contract))]
+    declared = [*separate, *(manifest for contract in versions for manifest in inline_manifests(contract))]
     consumers = []
     for name in sorted({manifest.id for manifest in declared}):
         own = [manifest for manifest in declared if manifest.id == name]
@@ -169,7 +169,11 @@ def _fields(contract: Contract, use: Use) -> Iterator[tuple[str | None, Keys, st
     models = [model for model in contract.models.values() if use.covers(model.name)]
     whole = dict.fromkeys(name for model in models for name in model.fields) or ("*",)
     for path in whole if use.fields is None else use.paths:
-        routes = {model.name: route for model in models if (route := resolve(model.root, path)).complete}
+        routes = {
+            model.name: route
+            for model in models
+            if (route := resolve(readable(contract, model.name), path)).complete
+        }
         for name, route in routes.items():
             yield name, route.keys, path, any((field.steward or "").strip() for field in route.fields)
         if not routes:

@@ -1,23 +1,15 @@
 """Classifies every difference between two versions of a contract: its own terms, then its models."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
 
 from covenant_stream.contract.durations import format_duration
 from covenant_stream.contract.model import (
     Contract,
-    Field,
     InlineConsumer,
-    Model,
     Policy,
-    Threshold,
     UniqueWindow,
 )
-from covenant_stream.contract.model_parsing import SLA_KEYS
-from covenant_stream.contract.values import value_key
-from covenant_stream.contract.wording import quoted
 from covenant_stream.evolution.changes import (
     BOTH,
     BREAKING,
@@ -34,18 +26,20 @@ from covenant_stream.evolution.changes import (
     renamed,
     tightening,
 )
-from covenant_stream.evolution.field_changes import HIDDEN, Inherited, action_change, field_changes
+from covenant_stream.evolution.event_types import event_type_changes, selection_changes
+from covenant_stream.evolution.field_changes import Inherited, action_change
 from covenant_stream.evolution.manifests import TIERS
-from covenant_stream.evolution.paths import resolve
-
-Limit = TypeVar("Limit", int, Decimal)
+from covenant_stream.evolution.model_changes import model_changes
 
 
 def term_changes(old: Contract, new: Contract) -> list[Change]:
     """Every change but to `name`, `description` and the version, which `review` checks against these."""
     return [
         *_identity_changes(old, new),
+        *_sunset_changes(old, new),
+        *selection_changes(old, new),
         *_models_changes(old, new),
+        *_action_changes(old, new),
         *_policy_changes(old.policy, new.policy),
         *_unenforced_changes(old, new),
         *_consumer_changes(old.consumers, new.consumers),
@@ -61,23 +55,49 @@ def _identity_changes(old: Contract, new: Contract) -> Iterator[Change]:
             yield notice(Site(key), renamed(key, *texts))
 
 
+def _sunset_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    """A sunset is written into a version that is already out, so it asks for no bump."""
+    if old.sunset_ms == new.sunset_ms:
+        return
+    what = moved("sunset", old.sunset, new.sunset)
+    if new.sunset_ms is not None and (old.sunset_ms is None or new.sunset_ms < old.sunset_ms):
+        message = f"{what} — after it, --also-accept passes no record by this version"
+        yield Change(RISKY, PRODUCERS, Site("sunset"), message, administrative=True)
+    else:
+        yield notice(Site("sunset"), what)
+
+
 def _models_changes(old: Contract, new: Contract) -> Iterator[Change]:
     policy = Inherited(old.policy.on_violation, new.policy.on_violation)
     for name, before, after in paired(old.models, new.models):
         site = Site(f"models.{name}", name)
+        if new.select and (old.select or before is None):
+            yield from event_type_changes(old, new, name, site)
         if before and after:
             yield from model_changes(before, after, site, policy)
-        elif before:
+        elif before and not (old.select and new.select):
             message = "model removed — consumers reading it break, and its records can no longer be checked"
             yield Change(BREAKING, CONSUMERS, site, message)
-        else:
+        elif not new.select:
             also = " — gates and checks now need --model" if len(old.models) == 1 < len(new.models) else ""
             yield Change(INFO, CONSUMERS, site, f"model added{also}")
 
 
+def _action_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    if old.policy.on_violation == new.policy.on_violation:
+        return
+    change = action_change(old.policy.on_violation, new.policy.on_violation, Site("policy.on_violation"))
+    # A field with an `on_violation` of its own does not follow the policy.
+    followers = (
+        Site(change.path, model.name, (name,), name)
+        for model in new.models.values()
+        for name, field in (*model.fields.items(), *model.outer_root.fields.items())
+        if field.on_violation is None
+    )
+    yield change._replace(unguarded=tuple(followers)) if change.unguarded else change
+
+
 def _policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
-    if old.on_violation != new.on_violation:
-        yield action_change(old.on_violation, new.on_violation, Site("policy.on_violation"))
     if old.max_violations != new.max_violations:
         classify, verb = (
             (tightening, "lowered") if new.max_violations < old.max_violations else (loosening, "raised")
@@ -161,109 +181,3 @@ def _declaration(consumer: InlineConsumer) -> InlineConsumer:
         fields=tuple(sorted(consumer.fields or ())),
         branching_on=tuple(sorted(consumer.branching_on)),
     )
-
-
-def model_changes(old: Model, new: Model, site: Site, policy: Inherited) -> Iterator[Change]:
-    yield from field_changes(old.root, new.root, site, policy)
-    if old.event_time != new.event_time:
-        yield _event_time_change(old, new, site.below("event_time"))
-    yield from _key_changes(old, new, site.below("unique_together"))
-    yield from _check_changes(old, new, site.below("checks"))
-    yield from _quality_changes(old, new, site.below("quality"))
-    for key, before, after in zip(SLA_KEYS, old.sla, new.sla, strict=True):
-        yield from _limit_changes(site.below(f"sla.{key}"), key, before, after, format_duration)
-
-
-def _event_time_change(old: Model, new: Model, site: Site) -> Change:
-    what = renamed("event_time", old.event_time, new.event_time)
-    if old.event_time is None:
-        return Change(INFO, CONSUMERS, site, what)
-    if new.event_time is None:
-        return loosening(site, what)
-    return Change(RISKY, BOTH, site, f"{what} — freshness and lateness go by another field")
-
-
-def _key_changes(old: Model, new: Model, site: Site) -> Iterator[Change]:
-    keys = ({frozenset(paths): paths for paths in model.unique_together} for model in (old, new))
-    for _, before, after in paired(*keys):
-        if before is None:
-            yield tightening(site, f"unique key added: {quoted(after)}")
-        elif after is None:
-            yield loosening(site, f"unique key removed: {quoted(before)}")
-
-
-def _check_changes(old: Model, new: Model, site: Site) -> Iterator[Change]:
-    """Expressions are never quoted: they may hold values of a sensitive field."""
-    olds, news = ({check.name: check.expr.strip() for check in model.checks} for model in (old, new))
-    for name, before, after in paired(olds, news):
-        what = f"check {quoted(name)}"
-        if after is None:
-            yield loosening(site, f"{what} removed")
-        elif before is None:
-            yield tightening(site, f"{what} added")
-        elif before != after:
-            yield Change(RISKY, BOTH, site, f"{what} changed — it may both refuse and admit new records")
-        elif _operands_changed(after, old.root, new.root):
-            yield tightening(site, f"{what} reads a field whose declared types changed")
-
-
-def _operands_changed(expr: str, old: Field, new: Field) -> bool:
-    """CEL takes its types from the contract: `this.n % 2 == 0` stops working when `n` becomes a float."""
-    if old == new:
-        return False
-    from covenant_stream.contract.expressions import Expression
-
-    def types(root: Field, name: str) -> set[tuple[str, str, bool]]:
-        below = root.fields[name].walk() if name in root.fields else ()
-        return {(label, field.type, field.whole_floats) for label, field in below}
-
-    names = Expression(expr, new).reads
-    return any(
-        types(old, name) != types(new, name)
-        for name in ({*old.fields, *new.fields} if names is None else names)
-    )
-
-
-def _is_floor(measure: str) -> bool:
-    return measure.startswith("min_")
-
-
-def _strictest(model: Model) -> dict[tuple[str, str | None, bytes], Threshold]:
-    loosest_first = sorted(
-        model.quality, key=lambda each: each.limit * (1 if _is_floor(each.measure) else -1)
-    )
-    return {(each.measure, each.field, value_key(each.value)): each for each in loosest_first}
-
-
-def _quality_changes(old: Model, new: Model, site: Site) -> Iterator[Change]:
-    for (measure, path, _), before, after in paired(_strictest(old), _strictest(new)):
-        name, at = measure, site
-        if path is not None:
-            routes = [resolve(model.root, path) for model in (old, new)]
-            at = site._replace(keys=routes[before is None].keys, label=path)
-            name += f" of {quoted(path)}"
-            value = next(each.value for each in (before, after) if each)
-            if value is not None:
-                hidden = any(field.sensitive for route in routes for field in route.fields)
-                name += f" = {HIDDEN if hidden else quoted(value)}"
-        limits = (each.limit if each else None for each in (before, after))
-        yield from _limit_changes(at, name, next(limits), next(limits), str, _is_floor(measure))
-
-
-def _limit_changes(
-    site: Site,
-    name: str,
-    old: Limit | None,
-    new: Limit | None,
-    show: Callable[[Any], str],
-    floor: bool = False,
-) -> Iterator[Change]:
-    """Compare an SLA or a threshold. A `floor` gets stricter as it rises, any other limit as it falls."""
-    if old == new:
-        return
-    before, after = (None if limit is None else show(limit) for limit in (old, new))
-    if old is None or (new is not None and (new > old) == floor):
-        what = moved(name, before, after, "tightened")
-        yield Change(RISKY, PRODUCERS, site, f"{what} — data that is in order today may breach it")
-    else:
-        yield loosening(site, moved(name, before, after, "weakened"))

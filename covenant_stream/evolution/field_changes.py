@@ -1,9 +1,10 @@
 """Pairs the fields of two versions, at any depth, and classifies what differs in them and their rules."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.model import BLOCK, Field, join_path
+from covenant_stream.contract.model import BLOCK, Field
 from covenant_stream.contract.rules.allowed import Allowed
 from covenant_stream.contract.rules.base import Rule
 from covenant_stream.contract.wording import counted, quoted
@@ -21,6 +22,7 @@ from covenant_stream.evolution.changes import (
     notice,
     paired,
     renamed,
+    term_change,
     tightening,
 )
 from covenant_stream.evolution.paths import ANY_KEY
@@ -40,6 +42,10 @@ _FLAGS = {
     "unique": (
         (RISKY, PRODUCERS, "became unique — repeated values will fail"),
         (RISKY, CONSUMERS, "no longer unique — consumers may meet repeated values"),
+    ),
+    "shared": (
+        (RISKY, PRODUCERS, "became unique across models — a value that another model has used will fail"),
+        (RISKY, CONSUMERS, "no longer unique across models — consumers may meet a value in several"),
     ),
     "strict": (
         (RISKY, PRODUCERS, "became strict — records with undeclared keys will fail"),
@@ -90,10 +96,12 @@ def field_changes(old: Field, new: Field, site: Site, above: Inherited) -> Itera
     yield from _flag_changes(old, new, site)
     if old.on_violation != new.on_violation:
         yield action_change(here.old_action, here.new_action, site)
+    if old.same_as != new.same_as:
+        yield term_change(site, "same_as", old.same_as, new.same_as)
     yield from _meaning_changes(old, new, site)
     if comparable:
         yield from rule_changes(old, new, site, here.hidden)
-        yield from _member_changes(old, new, site, here)
+        yield from member_changes(old, new, site, here)
         yield from _content_changes(old, new, site, here)
 
 
@@ -103,15 +111,20 @@ def action_change(old: str, new: str, site: Site) -> Change:
         return Change(INFO, CONSUMERS, site, f"{key} restated; it is still {new}", key)
     if new == BLOCK:
         return Change(RISKY, PRODUCERS, site, f"{moved(key, old, new)} — bad records will be held back", key)
-    return Change(RISKY, CONSUMERS, site, f"{moved(key, old, new)} — bad records will reach consumers", key)
+    message = f"{moved(key, old, new)} — bad records will reach consumers"
+    return Change(RISKY, CONSUMERS, site, message, key, unguarded=(site,))
 
 
 def _flag_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
     for key, (on, off) in _FLAGS.items():
         went_with_type = key in ("strict", "whole_floats") and old.type != new.type
-        if getattr(old, key) != getattr(new, key) and not went_with_type:
+        went_with_unique = key == "shared" and old.unique != new.unique
+        if getattr(old, key) != getattr(new, key) and not (went_with_type or went_with_unique):
             severity, impact, message = on if getattr(new, key) else off
-            yield Change(severity, impact, site, message, key)
+            unguarded = (site,) if key == "required" and old.required else ()
+            yield Change(
+                severity, impact, site, message, "unique" if key == "shared" else key, unguarded=unguarded
+            )
 
 
 def _meaning_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
@@ -140,14 +153,13 @@ def _meaning_changes(old: Field, new: Field, site: Site) -> Iterator[Change]:
         yield notice(site, renamed("steward", old.steward, new.steward), "steward")
 
 
-def _child(site: Site, term: str, key: str) -> Site:
-    return site.below(term)._replace(keys=(*site.keys, key), label=join_path(site.label, key))
-
-
-def _member_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
+def member_changes(
+    old: Field, new: Field, site: Site, here: Inherited, under: str = "fields"
+) -> Iterator[Change]:
+    """`under` is the key of the contract that lists the members."""
     parent = "object" if site.keys else "model"
     for name, before, after in sorted(paired(old.fields, new.fields), key=lambda pair: pair[0]):
-        at = _child(site, f"fields.{name}", name)
+        at = site.child(f"{under}.{name}", name)
         if before and after:
             yield from field_changes(before, after, at, here)
         elif after is None:
@@ -171,15 +183,25 @@ def _content_changes(old: Field, new: Field, site: Site, here: Inherited) -> Ite
             old.items, new.items, site.below("items")._replace(label=f"{site.label}[]"), here
         )
     if old.values and new.values:
-        yield from field_changes(old.values, new.values, _child(site, "values", ANY_KEY), here)
+        yield from field_changes(old.values, new.values, site.child("values", ANY_KEY), here)
     if old.one_of and new.one_of:
         yield from _variant_changes(old, new, site, here)
 
 
 def _variant_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
-    """No two entries of a `one_of` take the same JSON type, so their types pair them."""
-    unpaired = {variant.type: variant for variant in old.one_of}
+    """Tags pair the objects of a tagged union. Any other entry has a JSON type to itself, which pairs it."""
+    tagged = (old.select or new.select) and all(
+        any(variant.type == "object" for variant in side.one_of) for side in (old, new)
+    )
+    if tagged and old.select == new.select:
+        yield from dict.fromkeys(_tagged_changes(old, new, site, here))
+    elif tagged:
+        what = renamed("select", old.select, new.select)
+        yield Change(BREAKING, BOTH, site, f"{what} — its objects are told apart another way", "select")
+    unpaired = {variant.type: variant for variant in old.one_of if not (tagged and variant.type == "object")}
     for index, after in enumerate(new.one_of):
+        if tagged and after.type == "object":
+            continue
         narrower = _WIDENING[0] if after.type == _WIDENING[1] else after.type
         if before := unpaired.pop(after.type, None) or unpaired.pop(narrower, None):
             yield from field_changes(before, after, site.below(f"one_of[{index}]"), here)
@@ -190,19 +212,61 @@ def _variant_changes(old: Field, new: Field, site: Site, here: Inherited) -> Ite
         yield Change(BREAKING, BOTH, site, f"one_of lost {name} — records that send one may fail", "one_of")
 
 
+def _tagged_changes(old: Field, new: Field, site: Site, here: Inherited) -> Iterator[Change]:
+    tag = new.select or ""
+    # 1 and true are equal in Python, so each value goes with its class.
+    olds, news = (
+        {(type(value), value): variant for variant in side.one_of for value in variant.when}
+        for side in (old, new)
+    )
+    variants = [*olds.values(), *news.values()]
+    hidden = here.hidden or any(each.sensitive or each.fields[tag].sensitive for each in variants)
+    if lost := [value for kind, value in olds if (kind, value) not in news]:
+        message = f"one_of lost {tag} {listed(lost, hidden)} — records that send it will fail"
+        yield Change(BREAKING, BOTH, site, message, "one_of")
+    for index, after in enumerate(new.one_of):
+        at = site.below(f"one_of[{index}]")
+        for value in after.when:
+            if before := olds.get((type(value), value)):
+                yield from field_changes(_any_tag(before, tag), _any_tag(after, tag), at, here)
+        if gained := [value for value in after.when if (type(value), value) not in olds]:
+            closed = any(each.fields[tag].closed for each in variants)
+            change = _widening(at, f"one_of gained {tag} {listed(gained, hidden)}", closed)
+            always = set.intersection(*map(_required, olds.values()))
+            yield change._replace(
+                term="when",
+                new_values=(*site.keys, tag),
+                unguarded=tuple(site.child("fields", name) for name in sorted(always - _required(after))),
+            )
+
+
+def _required(field: Field) -> set[str]:
+    return {name for name, below in field.fields.items() if below.required}
+
+
+def _any_tag(variant: Field, tag: str) -> Field:
+    """Without the list of its tag's values, since those are compared across the whole union."""
+    declared = variant.fields[tag]
+    rules = tuple(rule for rule in declared.rules if rule.key != Allowed.key)
+    return replace(variant, fields={**variant.fields, tag: replace(declared, rules=rules)})
+
+
 def rule_changes(old: Field, new: Field, site: Site, hidden: bool) -> Iterator[Change]:
     """`hidden` keeps the rules' terms, which may be values of the field, out of the messages."""
     closed = old.closed or new.closed
+    # A rule on a container may spell out values of what is inside it.
+    holds_secrets = old.holds_sensitive() or new.holds_sensitive()
     for key, before, after in paired(_by_key(old), _by_key(new)):
         if isinstance(before, Allowed) and isinstance(after, Allowed):
             if removed := before.beyond(after):
-                yield tightening(site, f"allowed set narrowed, removed: {_listed(removed, hidden)}", key)
+                yield tightening(site, f"allowed set narrowed, removed: {listed(removed, hidden)}", key)
             if added := after.beyond(before):
-                yield _widening(site, f"allowed set widened, added: {_listed(added, hidden)}", closed)
+                yield _widening(site, f"allowed set widened, added: {listed(added, hidden)}", closed)
         elif isinstance(before, Allowed):
             yield _widening(site, "allowed set removed, so any value may arrive", closed)
         elif before != after:
-            terms = _shown(before, hidden), _shown(after, hidden)
+            hide = hidden or (holds_secrets and not all(rule.ordered for rule in (before, after) if rule))
+            terms = _shown(before, hide), _shown(after, hide)
             tighter = after is not None and not _follows(after, old.rules)
             looser = before is not None and not _follows(before, new.rules)
             yield _classified(site, key, terms, tighter, looser)
@@ -232,11 +296,11 @@ def _follows(rule: Rule, others: Iterable[Rule]) -> bool:
 
 def _shown(rule: Rule | None, hidden: bool) -> str | None:
     if isinstance(rule, Allowed):
-        return _listed(rule.term, hidden)
+        return listed(rule.term, hidden)
     return None if rule is None else HIDDEN if hidden else quoted(rule.term)
 
 
-def _listed(values: Sequence[Any], hidden: bool) -> str:
+def listed(values: Sequence[Any], hidden: bool) -> str:
     if hidden:
         return f"{counted(len(values), 'value')} {HIDDEN}"
     more = f" and {len(values) - _MOST_LISTED} more" if len(values) > _MOST_LISTED else ""
@@ -246,5 +310,5 @@ def _listed(values: Sequence[Any], hidden: bool) -> str:
 def _widening(site: Site, what: str, closed: bool) -> Change:
     why = "the enum is closed" if closed else "consumers that branch on it may not handle that"
     return Change(
-        BREAKING if closed else RISKY, CONSUMERS, site, f"{what} — {why}", Allowed.key, new_values=True
+        BREAKING if closed else RISKY, CONSUMERS, site, f"{what} — {why}", Allowed.key, new_values=site.keys
     )

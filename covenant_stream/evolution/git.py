@@ -1,10 +1,12 @@
 """Reads files as they were at a git revision, without touching the working tree."""
 
 import os
+import posixpath
 import subprocess
 from typing import NamedTuple
 
 from covenant_stream.contract.documents import MAX_SOURCE_BYTES, decode_source
+from covenant_stream.contract.files import Reader
 from covenant_stream.contract.wording import printable, quoted
 from covenant_stream.errors import CovenantError
 
@@ -47,6 +49,10 @@ def path_in_repository(path: str, top: str) -> str:
     return os.path.relpath(os.path.join(os.path.realpath(parent), name), top).replace(os.sep, "/")
 
 
+def path_beside(path: str, name: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+
+
 class Revision:
     """Paths are from the top of the repository."""
 
@@ -80,6 +86,17 @@ class Revision:
             )
         return decode_source(_output(["cat-file", "blob", found[0]], self._top), source)
 
+    def reader_beside(self, path: str) -> Reader:
+        """Reads the other files of the contract at `path`, as they were in this revision."""
+
+        def read(name: str) -> str | None:
+            other = path_beside(path, name)
+            if other.partition("/")[0] == "..":
+                raise CovenantError("it is outside the repository, so no revision has it")
+            return self.read(other) if self._find(other) else None
+
+        return read
+
     def _find(self, path: str) -> list[str] | None:
         """The object's id, type and size."""
         if not self._tree or "\n" in path:
@@ -90,17 +107,18 @@ class Revision:
         return words if len(words) == 3 and words[1] in ("blob", "tree") and words[2].isdigit() else None
 
 
-def commits_of(path: str, top: str) -> list[Commit]:
-    """The commits of the current branch that changed a file, oldest first, through its renames."""
-    options = [
-        "--follow",
-        "--first-parent",
-        "-m",
-        "--diff-filter=d",
-        "--no-show-signature",
-        "--name-only",
-        "-z",
-    ]
+def first_parents(top: str) -> list[str]:
+    """The id of every commit of the current branch, oldest first."""
+    return _output(["rev-list", "--first-parent", "--reverse", "HEAD", "--"], top).decode().split()
+
+
+def commits_of(path: str, top: str, follow: bool = True) -> list[Commit]:
+    """The commits of the current branch that changed a file, oldest first.
+
+    `follow` goes through its renames. Without it, a rename or a deletion is one more change.
+    """
+    options = ["--first-parent", "-m", "--no-show-signature", "--name-only", "-z"]
+    options += ["--follow", "--diff-filter=d"] if follow else ["--no-follow"]
     log = _output(["log", *options, "--format=%H%x00%cI%x00%an%x00%s", "--", path], top)
     parts = [os.fsdecode(part) for part in log.split(b"\0")]
     entries = zip(*[iter(parts)] * len(Commit._fields), strict=False)

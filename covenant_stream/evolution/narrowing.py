@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from covenant_stream.contract.findings import ContractError
-from covenant_stream.contract.model import Contract, Field, Model, Sla
+from covenant_stream.contract.model import HEADERS, KEY, PASS, Contract, Field, Model, Sla
 from covenant_stream.contract.wording import printable, quoted
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.manifests import Manifest, Use, check_manifest
-from covenant_stream.evolution.paths import ANY_KEY, Keys, inside, resolve
+from covenant_stream.evolution.paths import ANY_KEY, Keys, inside, readable, resolve, selector_path
 
 # Stands in for a sensitive field that is not read, so that reports go on hiding what may contain it.
 _UNREAD_SECRET = Field("any", nullable=True, sensitive=True)
+_SPANNING_RULE = "json_schema"
+"""It may ask anything of what is inside its field."""
 
 
 def narrow_contract(contract: Contract, manifest: Manifest, model: str | None = None) -> Contract:
@@ -26,22 +28,45 @@ def narrow_contract(contract: Contract, manifest: Manifest, model: str | None = 
         raise ContractError(
             manifest.source, [each._replace(message=f"stale manifest: {each.message}") for each in stale]
         )
-    models = {
-        name: _narrow_model(whole, read)
-        for name, whole in contract.models.items()
-        if (read := _keys_read(whole, uses))
-    }
-    if model is not None and contract.model(model).name not in models:
+    read = {name: keys for name in contract.models if (keys := _keys_read(contract, name, uses))}
+    if model is not None and contract.model(model).name not in read:
         raise CovenantError(f"{printable(manifest.source)} reads nothing of model {quoted(model)}")
-    return replace(contract, models=models)
+    if contract.select is None:
+        return replace(
+            contract, models={name: _narrow_model(contract.models[name], read[name]) for name in read}
+        )
+    # Every model keeps its selector, or the records of one that is not read would be of an unknown type.
+    models = {}
+    for name, whole in contract.models.items():
+        selector = resolve(whole.root, selector_path(contract) or "")
+        keys = {selector.keys} if selector.complete else set()
+        bare = Model(name, whole.fields, when=whole.when)
+        models[name] = _narrow_model(whole if name in read else bare, keys | read.get(name, set()))
+    whole_topic = any(use.model is None for use in uses)
+    policy = contract.policy if whole_topic else contract.policy._replace(on_unknown_model=PASS)
+    return replace(contract, models=models, policy=policy)
 
 
-def _keys_read(model: Model, uses: Iterable[Use]) -> set[Keys]:
+def unread_notes(contract: Contract, manifest: Manifest, model: str | None = None) -> list[str]:
+    """Says which event types a run with the narrowed contract lets through unjudged."""
+    uses = manifest.uses_of(contract.id)
+    return [
+        f"rows of model {quoted(each.name)} were not judged, as {quoted(manifest.id)} reads nothing of it"
+        for each in (contract.enforced(model) if contract.select else ())
+        if not _keys_read(contract, each.name, uses)
+    ]
+
+
+def _keys_read(contract: Contract, model: str, uses: Iterable[Use]) -> set[Keys]:
     read: set[Keys] = set()
+    root = readable(contract, model)
     for use in uses:
-        if use.covers(model.name):
-            routes = (resolve(model.root, path) for path in use.paths)
-            read |= {()} if use.fields is None else {route.keys for route in routes if route.complete}
+        if use.covers(model):
+            routes = [route for path in use.paths if (route := resolve(root, path)).complete]
+            read |= {()} if use.fields is None else {route.keys for route in routes}
+            # To hold a key or a header to `same_as` is to read that field too.
+            linked = (each.same_as for route in routes for _, each in route.fields[-1].walk())
+            read |= {resolve(root, path).keys for path in linked if path}
     return read
 
 
@@ -54,13 +79,21 @@ def _narrow_model(model: Model, read: set[Keys]) -> Model:
     def reads_all_of(expr: str) -> bool:
         from covenant_stream.contract.expressions import Expression
 
-        names = Expression(expr, model.root).reads
-        return () in read or (names is not None and all(map(is_read, names)))
+        expression = Expression(expr, model.root)
+        outer = {(f"<{name}>",) for name in expression.uses - {"now"}}
+        names = expression.reads
+        return () in read or (
+            names is not None and all(map(is_read, names)) and outer <= {keys[:1] for keys in read}
+        )
 
+    root, outer = _narrow(model.root, read), _narrow(model.outer_root, read).fields
     timed = is_read(model.event_time)
     return replace(
         model,
-        fields=_narrow(model.root, read).fields,
+        fields=root.fields,
+        rules=root.rules,
+        key=outer.get(KEY),
+        header_fields=tuple(outer[HEADERS].fields.items()) if HEADERS in outer else (),
         strict=False,
         event_time=model.event_time if timed else None,
         sla=model.sla if timed else Sla(max_silence_ms=model.sla.max_silence_ms),
@@ -78,11 +111,13 @@ def _narrow(field: Field, read: Collection[Keys]) -> Field:
             return _narrow(below, wanted)
         return _UNREAD_SECRET if below.holds_sensitive() else None
 
+    tag = [(field.select,)] if field.select else []
     return replace(
         field,
         strict=False,
+        rules=tuple(rule for rule in field.rules if () in read or rule.key != _SPANNING_RULE),
         fields={name: kept for name, below in field.fields.items() if (kept := child(name, below))},
         values=field.values and child(ANY_KEY, field.values),
         items=field.items and _narrow(field.items, read),
-        one_of=tuple(_narrow(variant, read) for variant in field.one_of),
+        one_of=tuple(_narrow(variant, [*read, *tag]) for variant in field.one_of),
     )

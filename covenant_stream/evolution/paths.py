@@ -1,9 +1,10 @@
 """From the paths that consumers write, such as `lines[].sku`, to the fields of a model."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from covenant_stream.contract.model import Field
+from covenant_stream.contract.model import HEADERS, Contract, Field
 
 Keys = tuple[str, ...]
 """The keys that lead to a field. An array or a `one_of` adds none, and a map's values add `*`."""
@@ -17,6 +18,28 @@ class PathMatch(NamedTuple):
     """Every definition on the way, the last one included."""
     complete: bool
     """False if the path goes on past what the contract declares."""
+
+
+def selector_path(contract: Contract) -> str | None:
+    """The field or header that selects a record's model, as a consumer names it."""
+    by, name = contract.select or ("", "")
+    return {"field": name, "header": f"{HEADERS}.{name}"}.get(by)
+
+
+def readable(contract: Contract, model: str) -> Field:
+    """All that a consumer can name: fields, `<key>`, `<headers>`, and the selector even if undeclared."""
+    whole = contract.models[model]
+    root = replace(whole.root, fields={**whole.fields, **whole.outer_root.fields})
+    path = selector_path(contract)
+    if path is None or resolve(root, path).complete:
+        return root
+    return _with_field(root, path.split(".", 1 if path.startswith(HEADERS) else -1))
+
+
+def _with_field(parent: Field, keys: Sequence[str]) -> Field:
+    name, *rest = keys
+    child = _with_field(parent.fields.get(name, Field("object")), rest) if rest else Field("any")
+    return replace(parent, fields={**parent.fields, name: child})
 
 
 def related(one: Keys, other: Keys) -> bool:

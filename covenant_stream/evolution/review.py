@@ -1,9 +1,9 @@
 """The verdict on a change: what differs, whom it hits, and what must happen before it merges."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.model import Contract
+from covenant_stream.contract.model import Contract, Field
 from covenant_stream.contract.wording import quoted
 from covenant_stream.evolution import versions
 from covenant_stream.evolution.changes import (
@@ -17,11 +17,13 @@ from covenant_stream.evolution.changes import (
     Site,
     worst,
 )
-from covenant_stream.evolution.consumers import Consumer, consumers_of
+from covenant_stream.evolution.consumers import Consumer, consumers_of, inline_manifests
 from covenant_stream.evolution.diff import term_changes
-from covenant_stream.evolution.manifests import TIERS, Manifest
+from covenant_stream.evolution.manifests import TIERS, Manifest, unknown_names
+from covenant_stream.evolution.paths import readable
 
 _VERSION = Site("version")
+_MANIFEST = "manifest"
 
 
 class Impact(NamedTuple):
@@ -57,19 +59,31 @@ def _severity_for(change: Change, consumer: Consumer, versions: Sequence[Contrac
     site = change.site
     if change.impact == PRODUCERS or change.administrative or site.consumer not in (None, consumer.id):
         return None
-    if site.model is None:
-        return change.severity
-    roots = [contract.models[site.model].root for contract in versions if site.model in contract.models]
-    if not site.keys:
-        return change.severity if any(use.covers(site.model) for use in consumer.uses) else None
-    if change.new_values and consumer.branches_on(site.model, roots, site.keys):
+
+    def roots(model: str) -> list[Field]:
+        return [readable(contract, model) for contract in versions if model in contract.models]
+
+    def is_reached(at: Site) -> bool:
+        if at.model is None:
+            return True
+        if not at.keys:
+            return any(use.covers(at.model) for use in consumer.uses)
+        return consumer.reads(at.model, roots(at.model), at.keys)
+
+    if any(map(is_reached, change.unguarded)):
         return BREAKING
-    return change.severity if consumer.reads(site.model, roots, site.keys) else None
+    if (
+        site.model
+        and change.new_values
+        and consumer.branches_on(site.model, roots(site.model), change.new_values)
+    ):
+        return BREAKING
+    return change.severity if is_reached(site) else None
 
 
 class Requirement(NamedTuple):
     kind: str
-    """`version`, `acknowledgement` or `release`."""
+    """`version`, `acknowledgement`, `release` or `manifest`."""
     message: str
     consumer: Consumer | None = None
 
@@ -100,8 +114,13 @@ class Review(NamedTuple):
         return next(side for side in (self.new, self.old) if side)
 
     @property
+    def in_doubt(self) -> set[str]:
+        """The consumers whose declarations do not hold, so that nobody knows what they read."""
+        return {each.consumer.id for each in self.required if each.kind == _MANIFEST and each.consumer}
+
+    @property
     def unaffected(self) -> list[str]:
-        hit = {impact.consumer.id for impact in self.impacted}
+        hit = {impact.consumer.id for impact in self.impacted} | self.in_doubt
         return [consumer.id for consumer in self.consumers if consumer.id not in hit]
 
     @property
@@ -121,7 +140,8 @@ class Review(NamedTuple):
             "risky": severity in (BREAKING, RISKY),
             "any": severity is not None,
             "never": False,
-            "breaking-with-consumers": any(impact.severity == BREAKING for impact in self.impacted),
+            "breaking-with-consumers": bool(self.in_doubt)
+            or any(impact.severity == BREAKING for impact in self.impacted),
             "unapproved": bool(self.required),
         }[fail_on]
 
@@ -145,8 +165,16 @@ class Review(NamedTuple):
         return report
 
 
-def review(old: Contract | None, new: Contract | None, manifests: Sequence[Manifest] | None = None) -> Review:
-    """One side may be missing, when a contract is added or removed."""
+def review(
+    old: Contract | None,
+    new: Contract | None,
+    manifests: Sequence[Manifest] | None = None,
+    beside: Sequence[Contract] = (),
+) -> Review:
+    """One side may be missing, when a contract is added or removed.
+
+    `beside` are the other contracts and versions that the manifests may be about.
+    """
     sides = [side for side in (old, new) if side]
     consumers = consumers_of(sides, manifests or ())
     if old and new:
@@ -160,7 +188,12 @@ def review(old: Contract | None, new: Contract | None, manifests: Sequence[Manif
         key=lambda impact: (BREAKING, RISKY, INFO).index(impact.severity),
     )
     required = _consents(impacted, new)
-    if old and new:
+    if old and new and all(map(versions.is_unversioned, sides)):
+        # An acknowledgement of 0.0.0 would stand for every later change too.
+        if any(each.severity == BREAKING and each.consumer.tier == TIERS[0] for each in impacted):
+            message = "give the schema the version 1.0.0, so that its consumers can acknowledge it"
+            required = [Requirement("version", message), *_consents(impacted, new, "1.0.0")]
+    elif old and new:
         needed = worst(
             [
                 *(each.severity for each in changes if not each.administrative),
@@ -176,9 +209,22 @@ def review(old: Contract | None, new: Contract | None, manifests: Sequence[Manif
             ]
         elif versions.compare(new.version, old.version) < 0:
             changes.append(Change(RISKY, BOTH, _VERSION, f"version lowered {old.version} -> {new.version}"))
+    required += dict.fromkeys(_corrections(sides, manifests or (), beside))
     return Review(
         old, new, changes, consumers, impacted, required, None if manifests is None else len(manifests)
     )
+
+
+def _corrections(
+    sides: Sequence[Contract], manifests: Sequence[Manifest], beside: Sequence[Contract]
+) -> Iterator[Requirement]:
+    """Of the inline consumers, only the last side's count, so that a change can mend one."""
+    for manifest in (*manifests, *inline_manifests(sides[-1])):
+        consumer = Consumer(manifest.id, manifest.owner, manifest.tier, (), ())
+        for contract_id in dict.fromkeys(side.id for side in sides):
+            for finding in unknown_names(manifest, contract_id, [*sides, *beside]):
+                message = f"correct consumer {quoted(manifest.id)} in {manifest.source}: {finding.message}"
+                yield Requirement(_MANIFEST, message, consumer)
 
 
 def bump_shortfall(old: Contract, new: Contract) -> str | None:

@@ -3,19 +3,26 @@
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from semver import Version
 
 from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.contract.files import Reader
+from covenant_stream.contract.findings import ContractError
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract
+from covenant_stream.contract.reuse import is_types_file
 from covenant_stream.contract.wording import printable
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.manifests import Manifest, parse_manifest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MANIFEST, _CONTRACT, _OTHER = "manifest", "contract", "other"
+_PART = "part"
+"""A file that belongs to a contract or a manifest."""
 Pair = tuple[Contract | None, Contract | None]
 
 
@@ -24,6 +31,21 @@ class File(NamedTuple):
     """Relative to the folder that was asked for; empty if the file itself was."""
     source: str
     text: str
+    read: Reader | None = None
+    """Reads the files beside it, if it is in a git revision."""
+
+    def contract(self) -> Contract:
+        """Terms that cannot be enforced are kept as such, since nothing here enforces."""
+        contract = parse_contract(self.text, self.source, allow_unenforced=True, read=self.read)
+        if self.read and ":" in contract.id:
+            # A schema with no id is named after its file, and the revision is no part of that name.
+            path = self.source.partition(":")[2]
+            plain = parse_contract(self.text, path, allow_unenforced=True, read=self.read)
+            return replace(contract, id=plain.id)
+        return contract
+
+    def manifest(self) -> Manifest:
+        return parse_manifest(self.text, self.source)._replace(read=self.read)
 
 
 class Tree(NamedTuple):
@@ -92,14 +114,15 @@ def _read_revision(spec: str) -> Tree:
     is_local = path.partition("/")[0] in (".", "..") or os.path.isabs(path)
     path = git.path_in_repository(path, top) if is_local else posixpath.normpath(path)
     revision, location = git.Revision(name, top), os.path.realpath(os.path.join(top, path))
+
+    def file(relative: str, at: str) -> File:
+        return File(relative, f"{name}:{at}", revision.read(at), revision.reader_beside(at))
+
     object_type = revision.object_type(path)
     if object_type != "tree":
-        files = [File("", f"{name}:{path}", revision.read(path))] if object_type else None
-        return Tree(spec, location, files)
-    paths = {each: posixpath.normpath(f"{path}/{each}") for each in filter(_is_wanted, revision.files(path))}
-    return Tree(
-        spec, location, [File(each, f"{name}:{at}", revision.read(at)) for each, at in paths.items()], True
-    )
+        return Tree(spec, location, [file("", path)] if object_type else None)
+    names = filter(_is_wanted, revision.files(path))
+    return Tree(spec, location, [file(each, posixpath.normpath(f"{path}/{each}")) for each in names], True)
 
 
 def _role(file: File) -> str:
@@ -107,6 +130,8 @@ def _role(file: File) -> str:
     if not isinstance(document, Mapping):
         # An empty file is more likely a half-written contract than anything else.
         return _CONTRACT if document is None else _OTHER
+    if is_types_file(document):
+        return _PART
     if "covenant" in document:
         return _CONTRACT
     if "consumer" in document or "consumes" in document:
@@ -118,9 +143,39 @@ def _role(file: File) -> str:
     return _CONTRACT if "models" in document or translate(document, file.source) else _OTHER
 
 
+def _roles(tree: Tree) -> list[tuple[File, str]]:
+    """A consumer's schema is a part, as is a file that a `$ref` names and that is no contract on its own."""
+    roles = [(file, _role(file)) for file in tree.require()]
+    consumers_own, referenced, whole = set(), set(), set()
+
+    def named(file: File, names: Iterable[str | None]) -> set[str]:
+        return {
+            posixpath.normpath(posixpath.join(posixpath.dirname(file.name), name)) for name in names if name
+        }
+
+    has_references = any("$ref" in file.text for file, role in roles if role == _CONTRACT)
+    for file, role in roles:
+        # Whoever goes on to use the file reports what is wrong with it.
+        with suppress(ContractError):
+            if role == _MANIFEST:
+                consumers_own |= named(file, (use.schema for use in file.manifest().consumes))
+            elif role == _CONTRACT and has_references:
+                referenced |= named(file, file.contract().files)
+                whole.add(file.name)
+    parts = consumers_own | (referenced - whole)
+    return [(file, _PART if file.name in parts and not _is_no_schema(file) else role) for file, role in roles]
+
+
+def _is_no_schema(file: File) -> bool:
+    """Such a file stays in the run, even if a manifest names it as its schema by mistake."""
+    document = parse_document(file.text, file.source, [])
+    marks = ("covenant", "consumer", "apiVersion", "dataset")
+    return isinstance(document, Mapping) and any(key in document for key in marks)
+
+
 def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
-    """The contract files, and the sources of the files that are neither contracts nor manifests."""
-    roles = [(file, _role(file) if tree.is_folder else _CONTRACT) for file in tree.require()]
+    """The contract files, and the sources of the files that belong to no contract or manifest."""
+    roles = _roles(tree) if tree.is_folder else [(file, _CONTRACT) for file in tree.require()]
     return (
         [file for file, role in roles if role == _CONTRACT],
         [file.source for file, role in roles if role == _OTHER],
@@ -128,21 +183,21 @@ def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
 
 
 def contracts_in(tree: Tree) -> Catalog:
-    """Terms that cannot be enforced are kept as such, since nothing here enforces."""
     files, skipped = contract_files(tree)
-    return Catalog(
-        {file.name: parse_contract(file.text, file.source, allow_unenforced=True) for file in files}, skipped
-    )
+    return Catalog({file.name: file.contract() for file in files}, skipped)
+
+
+def manifest_files(tree: Tree, mixed: bool = False) -> list[File]:
+    """Unless the folder is known to be `mixed`, whatever is not a contract must be a manifest."""
+    if not tree.is_folder:
+        return [] if mixed else tree.require()
+    if mixed:
+        return [file for file in tree.require() if _role(file) == _MANIFEST]
+    return [file for file, role in _roles(tree) if role in (_MANIFEST, _OTHER)]
 
 
 def manifests_in(tree: Tree, mixed: bool = False) -> list[Manifest]:
-    """Unless the folder is known to be `mixed`, whatever is not a contract must be a manifest."""
-    wanted = (_MANIFEST,) if mixed else (_MANIFEST, _OTHER)
-    return [
-        parse_manifest(file.text, file.source)
-        for file in tree.require()
-        if (_role(file) in wanted if tree.is_folder else not mixed)
-    ]
+    return [file.manifest() for file in manifest_files(tree, mixed)]
 
 
 def load_manifests(specs: Iterable[str | os.PathLike[str]]) -> list[Manifest]:

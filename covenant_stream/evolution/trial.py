@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.model import Contract
+from covenant_stream.contract.model import UNKNOWN_MODEL, Contract
 from covenant_stream.contract.wording import as_json, quoted
 from covenant_stream.engine.verdict import UNDECLARED, Outcome, Violation
 from covenant_stream.errors import CovenantError
@@ -32,6 +32,12 @@ class ShiftCause:
     rule: str
     records: int
     examples: list[RecordExample]
+    model: str | None = None
+    """The model that the records selected, if the contract has `select`."""
+
+    @property
+    def subject(self) -> str:
+        return (f"{self.model}: " if self.model else "") + (self.field or "<record>")
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Shift:
     """The records whose verdict moved in one direction."""
 
     records: int = 0
-    by_rule: dict[tuple[str, str], ShiftCause] = field(default_factory=dict)
+    by_rule: dict[tuple[str, str, str | None], ShiftCause] = field(default_factory=dict)
 
     @property
     def causes(self) -> list[ShiftCause]:
@@ -48,6 +54,7 @@ class Shift:
     def as_json(self) -> dict[str, Any]:
         per_rule = [
             {
+                **({"model": each.model} if each.model else {}),
                 "field": each.field,
                 "rule": each.rule,
                 "count": each.records,
@@ -68,8 +75,12 @@ class Trial:
         self.old_model = old.model_name(model if old.select or self.model not in old.models else self.model)
         self.partial = bool(old.unenforced or new.unenforced)
         self.records = 0
+        self.notes: set[str] = set()
+        """Sentences on what was not judged."""
         self.newly_blocked, self.newly_passed, self.newly_warned = Shift(), Shift(), Shift()
         models = *old.enforced(self.old_model), *new.enforced(self.model)
+        if any(each.quality or each.sla.freshness_ms or each.sla.max_silence_ms for each in models):
+            self.notes.add("thresholds, freshness and max_silence were not tried")
         self._secrets = {
             name
             for each in models
@@ -80,6 +91,12 @@ class Trial:
     def add(self, old: Outcome, new: Outcome) -> None:
         """The outcomes of one batch under both versions."""
         self.records += new.count - new.tombstones
+        self.notes |= old.unjudged | new.unjudged
+        for side, outcome in (("old", old), ("new", new)):
+            if any(part.scope.model.name == UNKNOWN_MODEL and part.records for part in outcome.parts):
+                self.notes.add(
+                    f"some records select no model of the {side} version, so no model's rules judged them"
+                )
         origins = new.origins
         olds, news = ({verdict.index: verdict for verdict in outcome.verdicts} for outcome in (old, new))
         for index in sorted({*olds, *news}):
@@ -104,13 +121,14 @@ class Trial:
             "newly_blocked": self.newly_blocked.as_json(),
             "newly_passed": self.newly_passed.as_json(),
             "newly_warned": self.newly_warned.as_json(),
+            **({"notes": sorted(self.notes)} if self.notes else {}),
         }
 
     def _count(self, shift: Shift, violations: Iterable[Violation], row: int, partition: int | None) -> None:
         shift.records += 1
-        firsts = {(each.label, each.rule): each for each in reversed(list(violations))}
+        firsts = {(each.label, each.rule, each.model): each for each in reversed(list(violations))}
         for key, violation in firsts.items():
-            cause = shift.by_rule.setdefault(key, ShiftCause(*key, 0, []))
+            cause = shift.by_rule.setdefault(key, ShiftCause(*key[:2], 0, [], violation.model))
             cause.records += 1
             if len(cause.examples) < EXAMPLES_PER_RULE:
                 cause.examples.append(RecordExample(row, partition, *self._told(violation)))

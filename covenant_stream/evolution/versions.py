@@ -1,10 +1,18 @@
 """What a version number promises."""
 
+import re
+
 from semver import Version
 
+from covenant_stream.contract.model import Contract
 from covenant_stream.evolution.changes import BREAKING, INFO, RISKY
 
 BUMPS = {BREAKING: "major", RISKY: "minor", INFO: "patch"}
+
+
+def is_unversioned(contract: Contract) -> bool:
+    """A schema that states no version is given 0.0.0."""
+    return contract.version == "0.0.0" and not re.search(r"(?<![0-9.])0\.0\.0(?!\.?[0-9])", contract.text)
 
 
 def compare(one: str, other: str) -> int:

@@ -8,9 +8,12 @@ from covenant_stream.contract import model as language
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Unenforced
 from covenant_stream.contract.rules import RULES
+from covenant_stream.contract.rules.pattern import Pattern
+from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.evolution.diff import term_changes
 from covenant_stream.evolution.review import bump_shortfall, review
 from tests.support.contracts import unowned_contract, unowned_text
+from tests.support.evolution import topic
 
 BB, BC, BP = "breaking both", "breaking consumers", "breaking producers"
 RB, RC, RP = "risky both", "risky consumers", "risky producers"
@@ -61,6 +64,31 @@ def edited(old, new):
     return unowned_contract(), parse_contract(unowned_text().replace(old, new))
 
 
+def typed(old, new):
+    return topic(old), topic(new)
+
+
+def selected(old, new):
+    return top(*(f"select: {{{text}}}" if text else "" for text in (old, new)))
+
+
+def unknown(old, new):
+    return top(*(f"select: {{field: a}}\npolicy: {{{text}}}" for text in (old, new)))
+
+
+def union(old, new):
+    return field(*(f"any, select: k, one_of: [{text}]" for text in (old, new)))
+
+
+def spanning(contract, term):
+    """With a rule on the whole record whose forms have no order."""
+    rules = (Pattern(term, FIELD_TYPES["string"], {}),) if term else ()
+    return dataclasses.replace(contract, models={"m": dataclasses.replace(contract.model(), rules=rules)})
+
+
+X, Y = "{type: object, when: x}", "{type: object, when: y}"
+KEY, HEADER = "key: {type: string", "headers: {h: {type: string"
+LESS = "x, expr: this.a < this.b"
 OBJECT = "object, fields: {x: {type: string}"
 SHARE = "{field: a, value: x, max_share: 0.5}"
 # The attribute, the two versions, and how the change is classified forwards and backwards.
@@ -175,13 +203,48 @@ CASES = [
     ("InlineConsumer.fields", reader("", "fields: [a]"), RC, INFO),
     ("InlineConsumer.branching_on", reader("", "branching_on: [a]"), INFO, RC),
     ("InlineConsumer.verified", reader("", "verified: 1.0.0"), INFO, INFO),
+    ("Contract.select", selected("", "field: a"), BP, BB),
+    ("Select.by", selected("field: a", "header: a"), BB, BB),
+    ("Select.name", selected("field: a", "field: b"), BB, BB),
+    ("Contract.models", typed("m: x", "m: x, n: y"), RC, BB),
+    ("Contract.models", (topic("m: x", "pass"), topic("m: x, n: y", "pass")), RB, BB),
+    ("Model.when", typed("m: x", "m: [x, y]"), RC, BB),
+    ("Model.when", typed("m: x", "m: y"), f"{BB}, {RC}", f"{BB}, {RC}"),
+    ("Model.when", typed("m: 1", "m: true"), f"{BB}, {RC}", f"{BB}, {RC}"),
+    ("Model.when", typed("m: [x, y]", "m: [y, x]"), PROSE, PROSE),
+    ("Policy.on_unknown_model", unknown("", "on_unknown_model: warn"), RC, RP),
+    ("Policy.on_unknown_model", unknown("on_unknown_model: warn", "on_unknown_model: pass"), RC, RP),
+    ("Policy.on_unknown_model", unknown("", "on_unknown_model: block"), INFO, INFO),
+    ("Contract.sunset", top("", "sunset: 2027-06-30"), RP, INFO),
+    ("Contract.sunset", top("sunset: 2027-06-30", "sunset: 2027-01-31"), RP, INFO),
+    ("Field.select", field(f"any, select: k, one_of: [{X}]", f"any, select: j, one_of: [{X}]"), BB, BB),
+    ("Field.select", field("any, one_of: [{type: object}]", f"any, select: k, one_of: [{X}]"), BB, BB),
+    ("Field.when", union(X, f"{Y}, {X}"), RC, BB),
+    ("Field.when", union(f"{X}, {Y}", "{type: object, when: [y, x]}"), PROSE, PROSE),
+    ("Field.when", union(f"{X}, {Y}", f"{X[:-1]}, strict: true}}, {Y}"), RP, INFO),
+    ("Field.shared", field("string, unique: true", "string, unique: shared"), RP, RC),
+    ("Field.shared", field("string", "string, unique: shared"), RP, RC),
+    ("Field.same_as", terms(KEY + "}", KEY + ", same_as: a}"), BP, BC),
+    ("Field.same_as", terms(HEADER + ", same_as: a}}", HEADER + ", same_as: b}}"), RB, RB),
+    ("Model.key", terms("", KEY + "}"), BP, BC),
+    ("Model.key", terms(KEY + "}", KEY + ", max_length: 9}"), BP, BC),
+    ("Model.key", terms(KEY + "}", KEY + ", sensitive: true}"), INFO, RC),
+    ("Model.header_fields", terms("", HEADER + "}}"), INFO, BC),
+    ("Model.header_fields", terms(HEADER + "}}", HEADER + ", required: true}}"), BP, RC),
+    ("Model.tombstones", terms("", "tombstones: block"), RP, BC),
+    ("Model.rules", (unowned_contract(), spanning(unowned_contract(), "a")), RP, RC),
+    ("Model.rules", (spanning(unowned_contract(), "a"), spanning(unowned_contract(), "b")), RB, RB),
+    ("Check.message", check(LESS, LESS + ", message: Text"), INFO, INFO),
+    ("Check.on_violation", check(LESS, LESS + ", on_violation: warn"), RC, RP),
     ("Contract.unenforced", unenforced([], [("p", "why", "1")]), RP, RC),
     ("Unenforced.term", unenforced([("p", "why", "1")], [("p", "why", "2")]), RB, RB),
     ("Unenforced.path", unenforced([("p[0]", "why", "1")], [("p[1]", "why", "1")]), INFO, INFO),
     ("Unenforced.reason", unenforced([("p", "why", "1")], [("p", "because", "1")]), PROSE, PROSE),
 ]
 # The version has its own tests below, and the rest say where a contract came from.
-NOT_TERMS = {"Contract.version", "Contract.source", "Contract.text", "Contract.lines"}
+NOT_TERMS = {f"Contract.{name}" for name in ("version", "source", "text", "files", "lines")} | {
+    "Model.examples"
+}
 
 
 def classes(old, new):

@@ -60,7 +60,7 @@ def test_a_model_change_hits_its_readers_and_a_policy_change_everyone():
         "ours": "risky"
     }
     lenient = unowned_contract(top="policy: {on_violation: warn}")
-    assert severities(unowned_contract(), lenient, *readers) == {"ours": "risky", "theirs": "risky"}
+    assert severities(unowned_contract(), lenient, *readers) == {"ours": "breaking", "theirs": "risky"}
 
 
 @pytest.mark.parametrize("widened", ["allowed: [x, y]", "min_length: 1"])
@@ -89,8 +89,10 @@ GUARDED = "consumers: [{id: reader, owner: ai@example.com, tier: 1, fields: [a],
     ],
 )
 def test_a_change_cannot_approve_itself(consumers):
-    old = unowned_contract("a: {type: string, allowed: [x]}", top=GUARDED)
-    new = unowned_contract("a: {type: string, allowed: [x, y]}", top=consumers, version="2.0.0")
+    old = unowned_contract("a: {type: string, allowed: [x]}, b: {type: date}", top=GUARDED)
+    new = unowned_contract(
+        "a: {type: string, allowed: [x, y]}, b: {type: date}", top=consumers, version="2.0.0"
+    )
     [needed] = review(old, new, [manifest(top="tier: 4")]).required
     assert (needed.kind, needed.consumer.owner) == ("acknowledgement", "ai@example.com")
     assert not review(old, new, [manifest("acknowledged: 2.0.0")]).fails("unapproved")

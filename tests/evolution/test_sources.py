@@ -125,3 +125,46 @@ def test_history_follows_renames_and_survives_a_broken_commit(write, git, commit
     assert (past[2].commit.id, [change.severity for change in past[2].changes]) == (last, ["breaking"])
     with pytest.raises(CovenantError, match="never been committed"):
         versions_in_git(write("new.yaml", RETYPED))
+
+
+IMPORTING = unowned_text("a: {use: code}", top="imports: [../common/types.yaml]")
+TYPES = "covenant: 1\ntypes: {code: {type: string, allowed_from: codes.txt}}"
+
+
+def test_a_revision_has_its_own_imports_and_a_file_of_types_is_no_contract(cli, write, commit):
+    write("all/own/c.yaml", IMPORTING)
+    write("all/common/types.yaml", TYPES)
+    write("all/common/codes.txt", "x\n")
+    commit()
+    write("all/common/codes.txt", "x\ny\n")
+    for path in ("all", "all/own", "all/own/c.yaml"):
+        done = cli("diff", f"main:{path}", path)
+        assert (done.code, 'added: "y"' in done.out, "skipped" in done.err) == (1, True, False)
+
+
+def test_a_schema_with_no_id_keeps_its_name_in_a_revision(cli, write, commit):
+    write("order.json", '{"properties": {"a": {}}}')
+    commit()
+    assert "no changes" in cli("diff", "main:order.json", "order.json").out
+
+
+def test_history_covers_every_file_while_the_contract_uses_it(write, git, commit):
+    write("own/c.yaml", IMPORTING)
+    write("common/types.yaml", TYPES)
+    commit("Forget the list")
+    write("common/codes.txt", "x\n")
+    commit("Add the list")
+    write("common/codes.txt", "x\ny\n")
+    commit("Widen it")
+    write("own/c.yaml", unowned_text())
+    commit("Do without it")
+    git("rm", "common/codes.txt")
+    commit("Delete it")
+    past = versions_in_git("own/c.yaml")
+    assert [each.commit.subject for each in past] == [
+        "Forget the list",
+        "Add the list",
+        "Widen it",
+        "Do without it",
+    ]
+    assert "no such file" in past[0].problem and 'added: "y"' in past[2].changes[0].message

@@ -22,15 +22,23 @@ Examples:
 def command(paths: tuple[str, ...], contract: Path, output_format: str) -> int:
     """Check that consumer manifests still hold against a contract.
 
-    Each PATH is a manifest or a folder of them. Exits 1 if one is stale.
+    Each PATH is a manifest or a folder of them. Exits 1 if one is stale, or if the JSON Schema or tool
+    definition that it names no longer matches the contract.
     """
     from covenant_stream.contract.loading import load_contract
-    from covenant_stream.evolution.manifests import check_manifest
+    from covenant_stream.evolution.consumer_schemas import check_schemas
+    from covenant_stream.evolution.manifests import check_manifest, misspelt_ids
     from covenant_stream.evolution.sources import load_manifests
 
     loaded = load_contract(contract, allow_unenforced=True)
-    results = [(manifest, check_manifest(manifest, loaded)) for manifest in load_manifests(paths)]
-    if not any(manifest.uses_of(loaded.id) for manifest, _ in results):
+    results = [
+        (manifest, [*check_manifest(manifest, loaded), *check_schemas(manifest, loaded)])
+        for manifest in load_manifests(paths)
+    ]
+    # A misspelt id would otherwise be skipped as another contract's.
+    for manifest, findings in results:
+        findings.extend(misspelt_ids(manifest, loaded.id, [loaded]))
+    if not any(manifest.uses_of(loaded.id) or findings for manifest, findings in results):
         raise CovenantError(
             f"no manifest in {printable(', '.join(paths))} consumes contract {quoted(loaded.id)}"
         )
@@ -57,7 +65,7 @@ def _as_entry(manifest: Manifest, findings: list[Finding], contract: Contract) -
 
 def _describe(manifest: Manifest, findings: list[Finding], contract: Contract) -> str:
     subject = f"{manifest.id} ({manifest.source})"
-    if not manifest.uses_of(contract.id):
+    if not (manifest.uses_of(contract.id) or findings):
         return printable(f"SKIP {subject} — does not consume {contract.id}")
     verdict = f"{'FAIL' if _is_stale(findings) else 'OK'} {subject} [{contract.id} v{contract.version}]"
     details = (f"  {each.level}: {each.path}: {each.message}" for each in findings)

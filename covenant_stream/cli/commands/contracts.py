@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from covenant_stream.cli.catalog import consumers_flag, load_catalog
+from covenant_stream.cli.catalog import consumers_flag, load_catalog, note_idle_flags
 from covenant_stream.cli.flags import Sectioned, format_flag
 from covenant_stream.cli.flags.gate import cluster_flags
 from covenant_stream.cli.render.layout import table
@@ -49,6 +49,8 @@ def command(
     """
     contracts, manifests = load_catalog(folder, consumers)
     listing = [(contract, consumers_of([contract], manifests)) for contract in contracts]
+    if topics is None:
+        note_idle_flags(cluster, "without --topics")
     governed = {} if topics is None else _governed(topics, contracts, cluster)
     if output_format == "json":
         report: dict[str, Any] = {"contracts": [_as_entry(*row) for row in listing]}

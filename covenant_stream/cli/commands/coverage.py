@@ -1,10 +1,10 @@
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 
 import click
 
-from covenant_stream.cli.catalog import consumers_flag, load_catalog
+from covenant_stream.cli.catalog import consumers_flag, load_catalog, note
 from covenant_stream.cli.flags import format_flag
 from covenant_stream.cli.render.layout import table
 from covenant_stream.contract.wording import as_json, printable, quoted
@@ -53,6 +53,8 @@ def command(contracts: str, consumers: tuple[str, ...], fail_under: Floors, outp
         raise CovenantError(
             f"no consumer is declared for {printable(contracts)}; name manifests with --consumers"
         )
+    for tier in sorted(filter(None, fail_under.keys() - {each.tier for each in tiers})):
+        note(f"warning: --fail-under has no effect on tier {tier}, which has no consumer")
     failing = [
         each.tier
         for each in tiers
@@ -63,11 +65,14 @@ def command(contracts: str, consumers: tuple[str, ...], fail_under: Floors, outp
             as_json({"tiers": [each.as_json() | {"passed": each.tier not in failing} for each in tiers]})
         )
     else:
-        click.echo("\n".join(_describe(tiers, failing)))
+        click.echo("\n".join(_describe(tiers, failing, {each.id for each in loaded if len(each.models) > 1})))
     return int(bool(failing))
 
 
-def _describe(tiers: Sequence[TierCoverage], failing: Sequence[int | None]) -> Iterator[str]:
+def _describe(
+    tiers: Sequence[TierCoverage], failing: Sequence[int | None], with_models: Collection[str]
+) -> Iterator[str]:
+    """`with_models` are the contracts whose gaps need their model's name."""
     rows = [["tier", "fields", "with steward", "pinned", "covered", ""]]
     for each in tiers:
         counts = each.as_json()
@@ -79,7 +84,9 @@ def _describe(tiers: Sequence[TierCoverage], failing: Sequence[int | None]) -> I
     for each in tiers:
         if each.gaps:
             yield f"\ngaps in tier {each.tier or 'none'}:"
-            yield from (printable(f"  {gap.contract} {gap.field}: {_lacks(gap)}") for gap in each.gaps)
+        for gap in each.gaps:
+            model = f" {gap.model}" if gap.model and gap.contract in with_models else ""
+            yield printable(f"  {gap.contract}{model} {gap.field}: {_lacks(gap)}")
 
 
 def _lacks(gap: ConsumedField) -> str:

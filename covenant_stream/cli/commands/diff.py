@@ -1,14 +1,17 @@
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from covenant_stream.cli.catalog import consumers_flag, note_skipped
+from covenant_stream.cli.catalog import consumers_flag, note, note_idle_flags, note_skipped, note_strangers
 from covenant_stream.cli.flags import Sectioned, format_flag
 from covenant_stream.cli.flags.data import data_flags
 from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
 from covenant_stream.cli.render.diff_github import render_github, render_markdown
 from covenant_stream.cli.render.diff_text import render_text
-from covenant_stream.contract.wording import as_json
+from covenant_stream.contract.findings import ContractError
+from covenant_stream.contract.wording import as_json, quoted
+from covenant_stream.evolution.manifests import Manifest
 from covenant_stream.evolution.review import Review, review
 from covenant_stream.evolution.sources import load_manifests, manifests_in, pair_trees, read_tree
 
@@ -68,7 +71,16 @@ def command(
     note_skipped(skipped)
     beside = manifests_in(trees[1], mixed=True) if trees[1].is_folder else []
     manifests = load_manifests(consumers) if consumers else beside or None
-    reviews = [review(before, after, manifests) for before, after in pairs]
+    contracts = [side for pair in pairs for side in pair if side]
+    reviews = [review(before, after, manifests, contracts) for before, after in pairs]
+    # A change must be able to mend a manifest that was not valid.
+    with suppress(ContractError):
+        beside = [*(manifests_in(trees[0], mixed=True) if trees[0].is_folder else []), *beside]
+    _note_left_out(beside, manifests or [])
+    if consumers and not manifests:
+        note(f"warning: there is no manifest in {', '.join(consumers)}")
+    if folders:
+        note_strangers(manifests or (), contracts)
     if fail_on == "breaking-with-consumers" and not any(each.knows_consumers for each in reviews):
         raise click.UsageError("--fail-on breaking-with-consumers needs --consumers, or inline consumers")
     trial = None
@@ -79,10 +91,27 @@ def command(
         from covenant_stream.cli.diff_against import run_trial
 
         trial = run_trial(before, after, records)
+    else:
+        note_idle_flags(records, "without --against")
     click.echo(_render(output_format, reviews, trial, fail_on, folders))
-    if output_format == "human" and any(each.fails("risky") and not each.knows_consumers for each in reviews):
-        click.echo("covenant: no consumers are known; --consumers PATH shows whom this affects", err=True)
+    if (output_format == "human" or fail_on == "unapproved") and any(
+        each.fails("risky") and not each.knows_consumers for each in reviews
+    ):
+        note("no consumers are known; --consumers PATH shows whom this affects")
     return int(any(each.fails(fail_on) for each in reviews))
+
+
+def _note_left_out(found: list[Manifest], used: list[Manifest]) -> None:
+    """A manifest that the change deletes, or that --consumers passes over, protects nobody."""
+    counted = {(manifest.id, use.contract) for manifest in used for use in manifest.consumes}
+    sources = {
+        (manifest.id, use.contract): manifest.source for manifest in found for use in manifest.consumes
+    }
+    for consumer, contract in sorted(sources.keys() - counted):
+        note(
+            f"warning: consumer {quoted(consumer)} of {quoted(contract)} was not considered: "
+            f"{sources[consumer, contract]} declares it, but no manifest in use does"
+        )
 
 
 def _render(

@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from covenant_stream.cli.render.diff_text import example_text, named, shifts, span, tally, trial_summary
+from covenant_stream.cli.render.diff_text import (
+    compared,
+    example_text,
+    named,
+    shifts,
+    span,
+    tally,
+    trial_summary,
+)
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.evolution.changes import BREAKING, INFO, RISKY, SEVERITIES, Change
@@ -23,6 +31,7 @@ def render_github(reviews: Sequence[Review], trial: "Trial | None", fail_on: str
     lines = [line for review in reviews for line in _annotations(review, review.fails(fail_on))]
     if trial:
         lines.append(_command("notice", f"{trial.source}: {trial_summary(trial)}", {"title": "Real records"}))
+        lines += [_command("notice", note, {"title": "Not judged"}) for note in sorted(trial.notes)]
     return "\n".join(lines) or tally(reviews[0])
 
 
@@ -73,12 +82,12 @@ def code(text: str) -> str:
 
 
 def render_markdown(reviews: Sequence[Review], trial: "Trial | None", fail_on: str) -> str:
-    changed = [review for review in reviews if review.changes]
+    changed = [review for review in reviews if review.changes or review.required]
     verdict = "fails" if any(review.fails(fail_on) for review in reviews) else "passes"
     lines = [
         f"## Contract diff: {verdict} `--fail-on {fail_on}`",
         "",
-        f"{counted(len(reviews), 'contract')} compared, {len(changed)} changed.",
+        f"{compared(reviews)}.",
         *(
             line
             for review in sorted(changed, key=lambda each: not each.fails(fail_on))
@@ -113,10 +122,11 @@ def _review(review: Review) -> Iterator[str]:
         yield "\n**Required before merge**\n"
         yield from (f"{at}. {code(each.message)}" for at, each in enumerate(review.required, 1))
     worst_first = sorted(review.changes, key=lambda change: -SEVERITIES.index(change.severity))
-    yield from _table(
-        ("Severity", "Felt by", "Path", "Change"),
-        ((each.severity, each.impact, code(each.path), code(each.message)) for each in worst_first),
-    )
+    if worst_first:
+        yield from _table(
+            ("Severity", "Felt by", "Path", "Change"),
+            ((each.severity, each.impact, code(each.path), code(each.message)) for each in worst_first),
+        )
     if review.impacted:
         yield from _table(
             ("Severity", "Impacted consumer", "Through"),
@@ -137,7 +147,7 @@ def _trial(trial: "Trial") -> Iterator[str]:
     rows = [
         (
             title,
-            code(cause.field or "<record>"),
+            code(cause.subject),
             code(cause.rule),
             str(cause.records),
             code(example_text(cause.examples[0])),
@@ -147,3 +157,4 @@ def _trial(trial: "Trial") -> Iterator[str]:
     ]
     if rows:
         yield from _table(("Effect", "Field", "Rule", "Records", "Example"), rows)
+    yield from (f"\nNote: {code(note)}" for note in sorted(trial.notes))

@@ -20,6 +20,12 @@ def tally(review: Review) -> str:
     return counted(len(review.changes), "change") if review.changes else "no changes"
 
 
+def compared(reviews: Sequence[Review]) -> str:
+    return (
+        f"{counted(len(reviews), 'contract')} compared, {sum(bool(each.changes) for each in reviews)} changed"
+    )
+
+
 def named(consumer: Consumer) -> str:
     owner = f" ({consumer.owner})" if consumer.owner else ""
     return consumer.id + owner + (f", tier {consumer.tier}" if consumer.tier else "")
@@ -51,10 +57,10 @@ def trial_summary(trial: "Trial") -> str:
 
 def render_text(reviews: Sequence[Review], trial: "Trial | None", titled: bool) -> str:
     """`titled` names each contract, and only counts those that did not change."""
-    shown = [review for review in reviews if review.changes or not titled]
+    shown = [review for review in reviews if review.changes or review.required or not titled]
     blocks = [block for review in shown for block in _blocks(review, titled)]
     if titled:
-        blocks.append([f"{counted(len(reviews), 'contract')} compared, {len(shown)} changed"])
+        blocks.append([compared(reviews)])
     if trial:
         blocks.append(list(_trial(trial)))
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
@@ -80,10 +86,12 @@ def _blocks(review: Review, titled: bool) -> Iterator[list[str]]:
 def _impact(review: Review) -> Iterator[str]:
     manifests = counted(review.manifests or 0, "manifest")
     heading = f"impacted consumers ({manifests}, {len(review.consumers)} consume {review.contract.id}):"
-    yield heading if review.impacted else f"{heading} none"
+    yield heading if review.impacted or review.in_doubt else f"{heading} none"
     for impact in review.impacted:
         via = f" via {', '.join(impact.fields)}" if impact.fields else ""
         yield f"  [{impact.severity:8}] {named(impact.consumer)}{via} — {', '.join(impact.paths)}"
+    if review.in_doubt:
+        yield f"  unknown, as what they declare does not hold: {', '.join(sorted(review.in_doubt))}"
     if review.unaffected:
         yield f"  unaffected: {', '.join(review.unaffected)}"
 
@@ -94,5 +102,6 @@ def _trial(trial: "Trial") -> Iterator[str]:
         if shift.records:
             yield f"  {title}, by rule:"
         for cause in shift.causes:
-            yield f"    {cause.field or '<record>'} {cause.rule} × {cause.records}"
+            yield f"    {cause.subject} {cause.rule} × {cause.records}"
             yield from (f"      {example_text(example)}" for example in cause.examples)
+    yield from (f"  note: {note}" for note in sorted(trial.notes))
