@@ -33,8 +33,9 @@ class DecodingOptions:
     )
     framed_only: bool = setting(SWITCH, "With a registry, a plain JSON value is a violation too.", False)
     envelope: str = setting(
-        choice("none", "debezium"),
-        "With debezium, the contract applies to the row in each change event.",
+        choice("none", "cloudevents", "connect", "debezium"),
+        "Apply the contract to what each record wraps: a CloudEvent's data, a Kafka Connect row, "
+        "or the row in a Debezium change event.",
         "none",
     )
     debezium_type: Sequence[str] = setting(
@@ -48,3 +49,8 @@ class DecodingOptions:
         "The connector's unavailable.value.placeholder: text, or hex: and its bytes.",
         "__debezium_unavailable_value",
     )
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether each record is the latest state of a database row."""
+        return self.envelope in ("connect", "debezium")

@@ -21,7 +21,7 @@ from covenant_stream.formats.scalars import MICROS, MILLIS, NANOS, Convert
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import (
     MalformedError,
-    Reader,
+    Readers,
     Schema,
     UnusableSchemaError,
     rest_of_varint,
@@ -44,6 +44,7 @@ _TIMES: dict[tuple[str, str], Convert] = {
         for unit, digits in (("millis", MILLIS), ("micros", MICROS), ("nanos", NANOS))
     },
 }
+_TEXTS: dict[str, Convert] = {scalars.ISO_DATE: scalars.iso_date, scalars.JSON: scalars.json_column}
 _VARINT = ["n = data[at]", "at += 1", "if n > 127:", "    n, at = rest_of_varint(data, at, n)"]
 _BYTES = [
     *_VARINT,
@@ -54,7 +55,7 @@ _BYTES = [
 ]
 
 
-def avro_reader(schema: Schema, shape: Shape) -> Reader:
+def avro_readers(schema: Schema, shape: Shape) -> Readers:
     fastavro = import_extra("fastavro", "avro", "Reading Avro")
     named: dict[str, Any] = {}
     invalid = (fastavro.schema.SchemaParseException, ValueError, LookupError, TypeError, AttributeError)
@@ -78,7 +79,22 @@ def avro_reader(schema: Schema, shape: Shape) -> Reader:
             raise MalformedError(_ENDS_EARLY if at > size else "bytes are left over after the record")
         return value
 
-    return read_all
+    names = [_record_name(each, named) for each in (root if isinstance(root, list) else [root])]
+
+    def name_of_branch(data: bytes, at: int) -> str | None:
+        """A topic of several event types often has one schema, which is a union of them."""
+        try:
+            index, _ = signed_varint(data, at)
+            return names[index] if index >= 0 else None
+        except IndexError:
+            return None
+
+    return Readers(read_all, name_of_branch if isinstance(root, list) else lambda _data, _at: names[0])
+
+
+def _record_name(node: Any, named: dict[str, Any]) -> str | None:
+    node = named.get(node, {}) if isinstance(node, str) else node
+    return node["name"] if "fields" in node else None
 
 
 def _tolerated(node: Any) -> Any:
@@ -181,8 +197,8 @@ class _Generator:
             case "double":
                 return self._floating("<d", scalars.double)
             case "string":
-                is_date = node.get("connect.name") == scalars.ISO_DATE and not shape.wants_text
-                wrap = self._bind(scalars.iso_date) if is_date else ""
+                convert = None if shape.wants_text else _TEXTS.get(str(node.get("connect.name")))
+                wrap = self._bind(convert) if convert else ""
                 return [*_BYTES, f"value = {wrap}(data[start:at].decode())"]
             case "bytes" | "fixed":
                 return self._binary(node)
@@ -229,12 +245,20 @@ class _Generator:
         convert = _uuid_text if logical == "uuid" and size == 16 else scalars.base64_text
         return [*lines, f"value = {self._bind(convert)}(data[start:at])"]
 
-    def _call(self, node: dict[str, Any], shape: Shape) -> list[str]:
+    def _calling(self, node: dict[str, Any], shape: Shape) -> str:
         key = (id(node), shape.identity)
         if key not in self._functions:
             self._functions[key] = f"read_{next(self._serial)}"
             self._unwritten.append((self._functions[key], node, shape))
-        lines = [f"value, at = {self._functions[key]}(data, at, depth + 1, left)"]
+        return f"value, at = {self._functions[key]}(data, at, depth + 1, left)"
+
+    def _call(self, node: dict[str, Any], shape: Shape) -> list[str]:
+        lines = [self._calling(node, shape)]
+        if "fields" in node and shape.variants:
+            lines = ["mark = at, left[0]", *lines, f"variant = {self._bind(shape.variant_of)}(value)"]
+            for variant in shape.variants:
+                again = ["at, left[0] = mark", self._calling(node, variant)]
+                lines += [f"if variant == {variant.identity}:", *_indented(again)]
         if "fields" in node:
             lines += [f"left[0] -= {len(node['fields'])}", *_refuse("left[0] < 0", _TOO_MANY)]
         if scalars.VARIABLE_DECIMAL in (node.get("name"), node.get("connect.name")):

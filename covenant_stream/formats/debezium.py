@@ -1,24 +1,33 @@
-"""Finds the row in each Debezium change event, and undoes Kafka Connect's encodings of its columns."""
+"""Finds the row in each Debezium change event or Kafka Connect record, and what became of that row."""
 
 import base64
 import hashlib
+import logging
 import re
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
-
-import orjson
 
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.contract.wording import as_json, quoted
 from covenant_stream.engine.batch import Batch, Decoded, Decoder, Headers
-from covenant_stream.engine.reading import Unreadable
+from covenant_stream.engine.reading import Unreadable, read_json
 from covenant_stream.errors import CovenantError
 from covenant_stream.formats import scalars
-from covenant_stream.formats.scalars import Convert
+from covenant_stream.formats.columns import (
+    Columns,
+    configured_columns,
+    converted,
+    described_columns,
+    unwrapped,
+)
+from covenant_stream.formats.keys import KeysOf
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.value_decoder import rendered
+
+log = logging.getLogger(__name__)
 
 _CREATE, _READ, _UPDATE, _DELETE, _TRUNCATE, _MESSAGE = "c", "r", "u", "d", "t", "m"
 # A changed primary key is a delete and a create. Each has the other's key, and either may be read first.
@@ -26,27 +35,20 @@ _NEW_KEY, _OLD_KEY = "__debezium.newkey", "__debezium.oldkey"
 _NOT_A_CHANGE = 'not a Debezium change event: it has no "op" of c, r, u, d, t or m'
 _NO_ROW = 'the Debezium change event has no row in "after"'
 
-_Columns = dict[str, Convert]
-"""Each converter leaves alone a value that is not in its encoding, for the contract to judge as it is."""
-
-_SCALE = re.compile("-?[0-9]{1,4}")
-_ISO_STRINGS = (scalars.ISO_DATE, "io.debezium.time.IsoTime", "io.debezium.time.IsoTimestamp")
-_FULL_NAMES = {
-    spelling.lower(): name
-    for name in (*scalars.CONNECT_TIMES, scalars.CONNECT_DECIMAL, scalars.VARIABLE_DECIMAL, *_ISO_STRINGS)
-    for spelling in (name, name.rpartition(".")[2])
-}
+_Change = tuple[str, Any, Any]
+"""The operation, the row or an `Unreadable`, and the row's Connect schema if it has one."""
+_NO_CHANGE: _Change = (_MESSAGE, None, None)
 
 
-class ChangeDecoder:
-    """A `Decoder` that gives each event's row, and says which events replace or release unique keys."""
+class _RowDecoder(ABC):
+    """A `Decoder` that gives each record's row, and says which records replace or release unique keys."""
 
     def __init__(self, values: Decoder, row: Shape, options: DecodingOptions) -> None:
         self._values = values
         self._row = row
-        self._configured = _configured_columns(options.debezium_type, row)
+        self._configured = configured_columns(options.debezium_type, row)
         self._placeholders = _placeholders(options.debezium_placeholder)
-        self._described: tuple[Any, _Columns] = (None, self._configured)
+        self._described: tuple[Any, Columns] = (None, self._configured)
 
     def __call__(self, batch: Batch) -> Decoded:
         events = self._values(batch)
@@ -58,31 +60,27 @@ class ChangeDecoder:
                 rows[index] = value
                 continue
             headers = batch.headers[index] if batch.headers else None
-            wrapped = _is_wrapped(value)
-            schema, event = (value["schema"], value["payload"]) if wrapped else (None, value)
-            operation = event.get("op") if type(event) is dict else None
-            if operation in (_CREATE, _READ, _UPDATE):
-                if type(row := event.get("after")) is not dict:
-                    rows[index] = Unreadable(_NO_ROW)
-                    continue
-                if unchanged := self._take_placeholders(row):
-                    withheld[index] = unchanged
-                rows[index] = _converted(row, self._columns(schema))
-                if operation != _CREATE or (headers and _OLD_KEY in dict(headers)):
-                    replacing.append(index)
-            elif operation == _DELETE:
-                rows[index] = _converted(_deleted(event.get("before"), headers), self._columns(schema))
+            operation, row, schema = self._change(value, headers)
+            if operation == _DELETE:
+                row = _deleted(row, headers)
                 unjudged.append(index)
                 releasing.append(index)
-            elif operation in (_TRUNCATE, _MESSAGE) or (wrapped and event is None):
+            elif operation == _MESSAGE:
                 unjudged.append(index)
-            else:
-                rows[index] = Unreadable(_NOT_A_CHANGE)
+            elif type(row) is dict:
+                if unchanged := self._take_placeholders(row):
+                    withheld[index] = unchanged
+                if operation != _CREATE or (headers and _OLD_KEY in dict(headers)):
+                    replacing.append(index)
+            rows[index] = converted(row, self._columns(schema))
 
         def render(index: int) -> bytes | None:
             return rendered(rows[index]) if type(rows[index]) is dict else events.render(index)
 
-        return Decoded(rows, unjudged, releasing, replacing, withheld, render)
+        return Decoded(rows, unjudged, releasing, replacing, withheld, render, events.schema_names)
+
+    @abstractmethod
+    def _change(self, value: Any, headers: Headers | None) -> _Change: ...
 
     def _take_placeholders(self, row: dict[str, Any]) -> list[str]:
         texts, containers = self._placeholders
@@ -96,19 +94,81 @@ class ChangeDecoder:
             del row[name]
         return unchanged
 
-    def _columns(self, schema: Any) -> _Columns:
-        """An event's own schema outranks the settings. A table's schema seldom changes, so one is kept."""
-        fields = schema.get("fields") if type(schema) is dict else None
-        if type(fields) is not list:
+    def _columns(self, schema: Any) -> Columns:
+        """A record's own schema outranks the settings. A table's schema seldom changes, so one is kept."""
+        if schema is None:
             return self._configured
-        row = next((field for field in fields if type(field) is dict and field.get("field") == "after"), None)
-        if row != self._described[0]:
-            self._described = (row, self._configured if row is None else _described_columns(row, self._row))
+        if schema != self._described[0]:
+            self._described = (schema, described_columns(schema, self._row))
         return self._described[1]
 
 
-def _is_wrapped(value: Any) -> bool:
-    return type(value) is dict and value.keys() == {"schema", "payload"}
+class ChangeDecoder(_RowDecoder):
+    """For Debezium's change events."""
+
+    def _change(self, value: Any, headers: Headers | None) -> _Change:
+        schema, event = unwrapped(value)
+        operation = event.get("op") if type(event) is dict else None
+        if operation in (_CREATE, _READ, _UPDATE):
+            row = event.get("after")
+            return operation, row if type(row) is dict else Unreadable(_NO_ROW), _of_row(schema)
+        if operation == _DELETE:
+            return operation, event.get("before"), _of_row(schema)
+        if operation in (_TRUNCATE, _MESSAGE) or (event is None and value is not None):
+            return _NO_CHANGE
+        return _CREATE, Unreadable(_NOT_A_CHANGE), None
+
+
+class ConnectDecoder(_RowDecoder):
+    """For Kafka Connect's rows, which include the change events that `ExtractNewRecordState` flattened."""
+
+    def __init__(
+        self, values: Decoder, row: Shape, options: DecodingOptions, row_keys: KeysOf | None
+    ) -> None:
+        """`row_keys` is given if the model has unique keys, which a tombstone must free."""
+        super().__init__(values, row, options)
+        self._row_keys = row_keys
+        self._must_warn = row_keys is not None
+
+    def __call__(self, batch: Batch) -> Decoded:
+        decoded = super().__call__(batch)
+        if self._row_keys and batch.keys and None in batch.payloads:
+            keys = [
+                key if value is None else None for key, value in zip(batch.keys, batch.payloads, strict=True)
+            ]
+            deletes = []
+            for index, key in enumerate(self._row_keys(replace(batch, keys=keys))):
+                if type(key) is dict:
+                    decoded.records[index] = key
+                    deletes.append(index)
+            decoded.unjudged = [*decoded.unjudged, *deletes]
+            decoded.releasing = [*decoded.releasing, *deletes]
+        return decoded
+
+    def _change(self, value: Any, headers: Headers | None) -> _Change:
+        schema, row = unwrapped(value)
+        if type(row) is not dict:
+            return _NO_CHANGE if row is None and value is not None else (_CREATE, row, None)
+        header = dict(headers).get("__op") if headers else None
+        operation = header.strip(b'"').decode(errors="replace") if header else row.get("__op")
+        if operation == _DELETE or row.get("__deleted") in ("true", True):
+            return _DELETE, row, schema
+        if operation is None and self._must_warn:
+            self._must_warn = False
+            log.warning(
+                "a row without __op may be an update, so it is never blocked as a duplicate: "
+                "to tell inserts apart, give ExtractNewRecordState add.headers=op"
+            )
+        return _CREATE if operation == _CREATE else _UPDATE, row, schema
+
+
+def _of_row(schema: Any) -> Any:
+    """The part of a change event's schema that describes its row."""
+    fields = schema.get("fields") if type(schema) is dict else None
+    for field in fields if type(fields) is list else ():
+        if type(field) is dict and field.get("field") == "after":
+            return field
+    return None
 
 
 def _deleted(before: Any, headers: Headers | None) -> Any:
@@ -116,11 +176,7 @@ def _deleted(before: Any, headers: Headers | None) -> Any:
     new_key = dict(headers).get(_NEW_KEY) if headers else None
     if not new_key or type(before) is not dict:
         return before
-    try:
-        key = orjson.loads(new_key)
-    except orjson.JSONDecodeError:
-        return before
-    key = key["payload"] if _is_wrapped(key) else key
+    _, key = unwrapped(read_json(new_key))
     if type(key) is not dict:
         return before
     return {name: value for name, value in before.items() if name in key} or before
@@ -141,74 +197,3 @@ def _placeholders(setting: str) -> tuple[frozenset[str], list[Any]]:
     signed_bytes = array("b", data).tolist()
     containers = [*([each] for each in {*spellings, as_uuid}), signed_bytes, {text: text}]
     return frozenset({*spellings, as_json({text: text})}), containers
-
-
-def _described_columns(struct: Any, row: Shape) -> _Columns:
-    """From a Connect schema. It came in a record, so it may be any JSON value."""
-    fields = struct.get("fields") if type(struct) is dict else None
-    return {
-        field["field"]: convert
-        for field in (fields if type(fields) is list else ())
-        if type(field) is dict and type(field.get("field")) is str
-        if (convert := _converter(field, row.member(field["field"])))
-    }
-
-
-def _configured_columns(settings: Iterable[str], row: Shape) -> _Columns:
-    """From `COLUMN=TYPE` settings."""
-    columns = {}
-    for setting in settings:
-        column, _, written = setting.rpartition("=")
-        short_name, colon, scale = written.partition(":")
-        name = _FULL_NAMES.get(short_name.lower())
-        if not (
-            column and name and (_SCALE.fullmatch(scale) if name == scalars.CONNECT_DECIMAL else not colon)
-        ):
-            raise CovenantError(
-                f"--debezium-type {quoted(setting)} is not COLUMN=TYPE, where TYPE is Decimal:SCALE, "
-                "VariableScaleDecimal, Date, Time, MicroTime, NanoTime, Timestamp, MicroTimestamp, "
-                "NanoTimestamp, IsoDate, IsoTime or IsoTimestamp"
-            )
-        schema: dict[str, Any] = {"name": name, "parameters": {"scale": scale}}
-        shape = row.member(column)
-        if shape.item().field is not None:
-            schema = {"type": "array", "items": schema}
-        if convert := _converter(schema, shape):
-            columns[column] = convert
-    return columns
-
-
-def _converted(row: Any, columns: _Columns) -> Any:
-    """Changes the row in place."""
-    if type(row) is dict:
-        for name, convert in columns.items():
-            if name in row:
-                row[name] = convert(row[name])
-    return row
-
-
-def _converter(schema: Any, shape: Shape) -> Convert | None:
-    if type(schema) is not dict:
-        return None
-    name = str(schema.get("name"))
-    if name == scalars.VARIABLE_DECIMAL:
-        return scalars.variable_decimal
-    if name == scalars.CONNECT_DECIMAL:
-        return _decimal(schema.get("parameters"))
-    if name == scalars.ISO_DATE and not shape.wants_text:
-        return scalars.iso_date
-    if (text := scalars.CONNECT_TIMES.get(name)) and not shape.wants_number:
-        return lambda value: text(value) if type(value) is int else value
-    if item := _converter(schema.get("items"), shape.item()):
-        return lambda value: list(map(item, value)) if type(value) is list else value
-    if members := _described_columns(schema, shape):
-        return lambda value: _converted(value, members)
-    return None
-
-
-def _decimal(parameters: Any) -> Convert | None:
-    written = str(parameters.get("scale")) if type(parameters) is dict else ""
-    if not _SCALE.fullmatch(written):
-        return None
-    scale = int(written)
-    return lambda value: scalars.scaled_base64(value, scale) if type(value) is str else value

@@ -14,7 +14,7 @@ from covenant_stream.formats import scalars
 from covenant_stream.formats.descriptors import file_descriptor, with_open_enums
 from covenant_stream.formats.scalars import NANOS, Convert
 from covenant_stream.formats.shape import Shape
-from covenant_stream.formats.wire import MalformedError, Reader, Schema, message_indexes
+from covenant_stream.formats.wire import MalformedError, Reader, Readers, Schema, message_indexes
 
 # An empty message takes two bytes, and yet has a value for each of its fields.
 _MAX_FIELDS = 2_000_000
@@ -125,7 +125,7 @@ class ProtobufReaders:
         self._indexes_skip_entries = bool(_MAP_FIELD.search(schema.text))
         self._outline = FileDescriptorProto.FromString(self._file.serialized_pb)
         self._shape = shape
-        self._readers: dict[tuple[int, ...], Reader] = {}
+        self._readers: dict[tuple[int, ...], tuple[Reader, str]] = {}
         self._converters: dict[tuple[str, int], Convert] = {}
         self._fields_read = 0
         # Now, so that a schema too deep for the library fails as a schema and not at some record.
@@ -136,19 +136,24 @@ class ProtobufReaders:
             self._classes[message.full_name] = GetMessageClass(message)
             messages += message.nested_types
 
-    def reader_for(self, indexes: bytes | None) -> Reader:
+    def readers_for(self, indexes: bytes | None) -> Readers:
         """Given a header's message indexes, or None where each payload starts with its own."""
         if indexes is None:
-            return self._read_indexed
-        return self._reader_at(message_indexes(indexes or b"\0", 0)[0])
+            return Readers(self._read_indexed, self._name_indexed)
+        read, name = self._reader_and_name(message_indexes(indexes or b"\0", 0)[0])
+        return Readers(read, lambda _data, _at: name)
 
     def _read_indexed(self, data: bytes, at: int) -> Any:
         indexes, at = message_indexes(data, at)
-        return self._reader_at(indexes)(data, at)
+        return self._reader_and_name(indexes)[0](data, at)
 
-    def _reader_at(self, indexes: tuple[int, ...]) -> Reader:
+    def _name_indexed(self, data: bytes, at: int) -> str:
+        return self._reader_and_name(message_indexes(data, at)[0])[1]
+
+    def _reader_and_name(self, indexes: tuple[int, ...]) -> tuple[Reader, str]:
         if indexes not in self._readers:
-            self._readers[indexes] = self._reader(self._locate(indexes))
+            descriptor = self._locate(indexes)
+            self._readers[indexes] = self._reader(descriptor), descriptor.full_name
         return self._readers[indexes]
 
     def _locate(self, indexes: tuple[int, ...]) -> Any:
@@ -190,11 +195,25 @@ class ProtobufReaders:
             return lambda message: inner(message.value)
         key = (descriptor.full_name, shape.identity)
         if key not in self._converters:
-            self._converters[key] = self._object(descriptor, shape)
+            self._converters[key] = (self._tagged if shape.variants else self._object)(descriptor, shape)
         converter = self._converters[key]
         if descriptor.name == "VariableScaleDecimal":
             return lambda message: scalars.variable_decimal(converter(message))
         return converter
+
+    def _tagged(self, descriptor: Any, shape: Shape) -> Convert:
+        for_tag = self._object(descriptor, shape)
+        by_tag = {each.identity: self._object(descriptor, each) for each in shape.variants}
+
+        def convert(message: Any) -> Any:
+            before = self._fields_read
+            value = for_tag(message)
+            if (as_variant := by_tag.get(shape.variant_of(value))) is None:
+                return value
+            self._fields_read = before
+            return as_variant(message)
+
+        return convert
 
     def _object(self, descriptor: Any, shape: Shape) -> Convert:
         members: dict[Any, _Member] = {}

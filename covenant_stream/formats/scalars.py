@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from covenant_stream.engine.natives import Opaque, json_value
+from covenant_stream.engine.reading import read_json
 
 Convert = Callable[[Any], Any]
 
@@ -99,6 +100,13 @@ CONNECT_TIMES: dict[str, Convert] = {
 CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 ISO_DATE = "io.debezium.time.IsoDate"
+JSON = "io.debezium.data.Json"
+
+
+def json_column(value: Any) -> Any:
+    """The object or array that a JSON column's text holds. Anything else stays as it is."""
+    held = read_json(value.encode()) if type(value) is str else None
+    return held if type(held) in (dict, list) else value
 
 
 def iso_date(value: Any) -> Any:

@@ -22,6 +22,8 @@ MISSES_PER_SECOND, MISS_BURST = 50, 100
 MAX_SCHEMAS, MAX_UNKNOWN = 1000, 100_000
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.25, 5.0
 _RECHECK_SECONDS = 0.5
+_ABANDONED_SECONDS = 30.0
+"""A decoder that has not tried again for so long is gone, as after a reload."""
 _NEW_AGAIN_SECONDS = 60.0
 """An unknown id that keeps coming is not waited for a second time, or it would keep holding up the route."""
 
@@ -48,21 +50,24 @@ class SchemaCache:
         self._missing: set[SchemaId] = set()
         self._asking: tuple[SchemaId, Future[Schema | None]] | None = None
         self._began = self._deadline = 0.0
-        self._finished = True
+        self._unfinished: object | None = None
+        self._attempted = 0.0
         self._misses_paid_at = 0.0
         self._failure, self._backoff, self._retry_at = "", 0.0, 0.0
 
-    def begin(self) -> None:
+    def begin(self, asker: object) -> None:
+        """Several decoders may read one batch. Each attempt runs them again, up to the one that waits."""
         now = time.monotonic()
         self._deadline = now + PATIENCE_SECONDS
         self._missing.clear()
         # Nothing is forgotten between attempts at one batch, or a batch with many ids might never end.
-        if self._finished:
-            self._began = now
+        if self._unfinished is None or now - self._attempted > _ABANDONED_SECONDS:
+            self._unfinished, self._began = asker, now
             self._unconfirmed.clear()
             for oldest in list(islice(self._schemas, max(0, len(self._schemas) - MAX_SCHEMAS))):
                 del self._schemas[oldest]
-        self._finished = False
+        if asker is self._unfinished:
+            self._attempted = now
 
     def schema(self, identifier: SchemaId) -> Schema | None:
         """None if the registry has no such schema, pending `finish`. May raise `UnavailableError`."""
@@ -72,7 +77,7 @@ class SchemaCache:
             self._missing.add(identifier)
         return self._schemas.get(identifier)
 
-    def finish(self) -> bool:
+    def finish(self, asker: object) -> bool:
         """Asks again about the batch's missing ids, all together, until `GRACE_SECONDS` have passed.
 
         False if one has turned up, so that the batch must be read again. May raise `UnavailableError`.
@@ -82,9 +87,11 @@ class SchemaCache:
                 raise StillAskingError(f"waiting for {self._client.name} to learn of schema {unconfirmed}")
             due = self._unconfirmed[unconfirmed].last + _RECHECK_SECONDS
             self._await_answer(*(self._asking or self._ask(unconfirmed, due)))
-        self._finished = not any(identifier in self._schemas for identifier in self._missing)
+        finished = not any(identifier in self._schemas for identifier in self._missing)
         self._missing.clear()
-        return self._finished
+        if finished and asker is self._unfinished:
+            self._unfinished = None
+        return finished
 
     def reject(self, identifier: SchemaId, reason: str) -> UnavailableError:
         """Forgets a schema that cannot be used, so that a repair in the registry is noticed."""

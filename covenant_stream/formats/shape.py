@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 from covenant_stream.contract.model import Field, Model
 from covenant_stream.engine.reading import needs_exact_digits
@@ -24,11 +24,12 @@ class Shape:
             return cls(None, exact_digits=False)
         return cls(model.root, needs_exact_digits(model))
 
-    @classmethod
-    def of_change(cls, model: Model | None) -> Shape:
-        row = cls.of_record(model)
-        event = row.field and Field("object", fields={"before": row.field, "after": row.field})
-        return cls(event, row.exact_digits, sql_nulls=True)
+    def as_row(self) -> Shape:
+        return Shape(self.field, self.exact_digits, sql_nulls=True)
+
+    def in_change_event(self) -> Shape:
+        event = self.field and Field("object", fields={"before": self.field, "after": self.field})
+        return Shape(event, self.exact_digits, sql_nulls=True)
 
     @property
     def identity(self) -> int:
@@ -66,17 +67,19 @@ class Shape:
         field = self.member(name).field
         return not self.constrains_members or (field is not None and field.nullable)
 
-    @cached_property
-    def _all_tags(self) -> Field:
-        """The objects of a tagged union as one, since a value's tag is not known until it has been read."""
-        variants = self.field.one_of if self.field else ()
-        return Field(
-            "object", fields={name: each for variant in variants for name, each in variant.fields.items()}
-        )
+    @property
+    def variants(self) -> list[Shape]:
+        """The objects of a tagged union. Read a value as the union to learn its tag, then as one of these."""
+        return [self._at(each) for each in self.field.one_of if each.when] if self.field else []
+
+    def variant_of(self, value: Any) -> int:
+        """The `identity` of the one of `variants` that a value's tag selects, if any does."""
+        return id(self.field and self.field.variant_for(value))
 
     def _variant(self, *types: str) -> Field | None:
         if self.field and self.field.select is not None and "object" in types:
-            return self._all_tags
+            tags = (each.fields[self.field.select] for each in self.field.one_of if each.when)
+            return Field("object", fields={self.field.select: next(tags)})
         variants = (self.field.one_of or (self.field,)) if self.field else ()
         return next((variant for variant in variants if variant.type in types), None)
 

@@ -10,9 +10,10 @@ from covenant_stream.formats.schema_cache import MAX_SCHEMAS, SchemaCache, Schem
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import (
     PREFIX_BYTES,
-    SCHEMA_HEADER,
+    VALUE_HEADER,
     MalformedError,
     Reader,
+    Readers,
     Schema,
     UnusableSchemaError,
     schema_id,
@@ -21,12 +22,13 @@ from covenant_stream.formats.wire import (
 _NAMES = {"AVRO": "Avro", "PROTOBUF": "Protobuf", "JSON": "framed JSON"}
 _MAX_HEADER_BYTES = 1024
 
-_ReaderFor = Callable[[bytes | None], Reader]
+_ReadersFor = Callable[[bytes | None], Readers]
 """Takes what follows the id in a header, or None for a prefix."""
 
 
 class _Format(NamedTuple):
     read: Reader
+    name: Callable[[bytes, int], str | None]
     start: int
     """Where the record begins in the payload."""
     is_json: bool
@@ -41,11 +43,14 @@ def rendered(record: Any) -> bytes:
 class ValueDecoder:
     """A `Decoder` for one model. It compiles a reader for each schema that it meets, and keeps it."""
 
-    def __init__(self, shape: Shape, schemas: SchemaCache | None, framed_only: bool = False) -> None:
+    def __init__(
+        self, shape: Shape, schemas: SchemaCache | None, framed_only: bool = False, header: str = VALUE_HEADER
+    ) -> None:
+        self._header = header
         self._shape = shape
         self._schemas = schemas
-        self._plain = _Format(_refuse_unframed if framed_only else self._read_json, 0, True, "")
-        self._compiled: dict[SchemaId, tuple[str, _ReaderFor]] = {}
+        self._plain = _Format(*Readers(_refuse_unframed if framed_only else self._read_json), 0, True, "")
+        self._compiled: dict[SchemaId, tuple[str, _ReadersFor]] = {}
         self._by_prefix: dict[bytes, _Format] = {}
         self._by_header: dict[bytes, _Format] = {}
 
@@ -55,10 +60,10 @@ class ValueDecoder:
         for cache in (self._compiled, self._by_prefix, self._by_header):
             if len(cache) > MAX_SCHEMAS:
                 cache.clear()
-        self._schemas.begin()
+        self._schemas.begin(self)
         while True:
             decoded = self._decode(batch)
-            if self._schemas.finish():
+            if self._schemas.finish(self):
                 return decoded
 
     def _decode(self, batch: Batch) -> Decoded:
@@ -66,6 +71,8 @@ class ValueDecoder:
         all_headers = batch.headers or [None] * len(payloads)
         records: list[Any] = [None] * len(payloads)
         forms: list[_Format | None] = [None] * len(payloads)
+        # Only a reading with no model is used to select one.
+        names: list[str | None] | None = [None] * len(payloads) if self._shape.field is None else None
         for index, payload in enumerate(payloads):
             if payload is None:
                 continue
@@ -77,6 +84,8 @@ class ValueDecoder:
                 form = (not headers and by_prefix.get(payload[:PREFIX_BYTES])) or self._format(
                     payload, headers
                 )
+                if names:
+                    names[index] = form.name(payload, form.start)
                 records[index] = form.read(payload, form.start)
                 forms[index] = form
             except MalformedError as error:
@@ -87,11 +96,11 @@ class ValueDecoder:
                 return None
             return payload[form.start :] if form.is_json else rendered(records[index])
 
-        return Decoded(records, render=render)
+        return Decoded(records, render=render, schema_names=names)
 
     def _format(self, payload: bytes, headers: Headers | None) -> _Format:
         # Of several such headers the last counts, as in Java's deserializers.
-        header = dict(headers).get(SCHEMA_HEADER) if headers else None
+        header = dict(headers).get(self._header) if headers else None
         if self._schemas is None:
             if header is None:
                 return self._plain
@@ -119,24 +128,24 @@ class ValueDecoder:
                 raise schemas.reject(identifier, printable(str(error))) from error
             except RecursionError:
                 raise schemas.reject(identifier, "it is nested too deeply") from None
-        schema_type, reader_for = self._compiled[identifier]
+        schema_type, readers_for = self._compiled[identifier]
         fault = f"not valid {_NAMES[schema_type]} for schema {identifier}: "
         if in_header:
-            return _Format(reader_for(frame[end:]), 0, schema_type == "JSON", fault)
-        return _Format(reader_for(None), end, schema_type == "JSON", fault)
+            return _Format(*readers_for(frame[end:]), 0, schema_type == "JSON", fault)
+        return _Format(*readers_for(None), end, schema_type == "JSON", fault)
 
-    def _compile(self, schema: Schema) -> _ReaderFor:
+    def _compile(self, schema: Schema) -> _ReadersFor:
         if schema.type == "JSON":
-            return lambda _: self._read_json
+            return lambda _: Readers(self._read_json)
         if schema.type == "AVRO":
-            from covenant_stream.formats.avro import avro_reader
+            from covenant_stream.formats.avro import avro_readers
 
-            read = avro_reader(schema, self._shape)
-            return lambda _: read
+            readers = avro_readers(schema, self._shape)
+            return lambda _: readers
         if schema.type == "PROTOBUF":
             from covenant_stream.formats.protobuf import ProtobufReaders
 
-            return ProtobufReaders(schema, self._shape).reader_for
+            return ProtobufReaders(schema, self._shape).readers_for
         raise UnusableSchemaError(f"its type is {quoted(schema.type)}, not Avro, Protobuf or JSON Schema")
 
     def _read_json(self, payload: bytes, start: int) -> Any:

@@ -4,13 +4,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from uuid import UUID
 
-SCHEMA_HEADER = "__value_schema_id"
+VALUE_HEADER, KEY_HEADER = "__value_schema_id", "__key_schema_id"
 PREFIX_BYTES = 5
 _ID_LENGTHS = {b"\0": PREFIX_BYTES, b"\1": 17}
 _MAX_INDEXES = 100
 
 Reader = Callable[[bytes, int], Any]
 """Gives the JSON value that runs from an offset to the payload's end, or raises `MalformedError`."""
+
+
+class Readers(NamedTuple):
+    """Of one schema's payloads."""
+
+    read: Reader
+    name: Callable[[bytes, int], str | None] = lambda _data, _at: None
+    """Gives the full name of the Avro record or Protobuf message. May raise `MalformedError`."""
 
 
 class MalformedError(Exception):

@@ -181,12 +181,12 @@ def unreadable(decoded):
 
 
 class Reading:
-    """Decodes and judges records: bytes, or dicts of `value` and `headers`."""
+    """Decodes and judges records: bytes, or dicts of `value`, `headers` and `key`."""
 
     def __init__(self, contract=None, **options):
         self.decoders = Decoders(DecodingOptions(**options))
         parsed = contract and parse_contract(contract, "contract.yaml")
-        self.decoder = self.decoders.for_model(parsed and parsed.model())
+        self.decoder = self.decoders.for_model(parsed.model() if parsed and not parsed.select else None)
         if parsed:
             self._judge = UniqueJudge(Judge(parsed, decoder_for=self.decoders.for_model))
         self._offset = 0
@@ -195,7 +195,8 @@ class Reading:
         records = [each if isinstance(each, dict) else {"value": each} for each in records]
         self._offset += len(records)
         origins = Origins(range(self._offset - len(records), self._offset), 1_700_000_000_000)
-        return Batch([each["value"] for each in records], origins, [each.get("headers") for each in records])
+        values, headers, keys = ([each.get(part) for each in records] for part in ("value", "headers", "key"))
+        return Batch(values, origins, headers, keys)
 
     def decode(self, *records):
         return self.decoders.patiently(lambda: self.decoder(self.batch(records)))

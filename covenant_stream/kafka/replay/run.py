@@ -40,7 +40,7 @@ def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | 
         # Only after the sender has fenced every other one is the ledger complete.
         ledger.load(cluster)
         latest = None
-        if _may_be_compacted(raw) or _may_be_compacted(valid) or route.gate.envelope == "debezium":
+        if _may_be_compacted(raw) or _may_be_compacted(valid) or route.gate.has_rows:
             keys = _keys(cluster, route.raw, topic_letters(cluster, route.dlq_topic, ranges))
             latest = LatestValues(cluster, route.raw, keys)
         replay = _Replay(cluster, route.raw, replay_filter, ledger, sender, latest)

@@ -1,0 +1,111 @@
+"""Undoes Kafka Connect's encodings of a row's columns."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from covenant_stream.contract.wording import quoted
+from covenant_stream.errors import CovenantError
+from covenant_stream.formats import scalars
+from covenant_stream.formats.scalars import Convert
+from covenant_stream.formats.shape import Shape
+
+Columns = dict[str, Convert]
+"""Each converter leaves alone a value that is not in its encoding, for the contract to judge as it is."""
+
+_SCALE = re.compile("-?[0-9]{1,4}")
+_ISO_STRINGS = (scalars.ISO_DATE, "io.debezium.time.IsoTime", "io.debezium.time.IsoTimestamp")
+_FULL_NAMES = {
+    spelling.lower(): name
+    for name in (
+        *scalars.CONNECT_TIMES,
+        scalars.CONNECT_DECIMAL,
+        scalars.VARIABLE_DECIMAL,
+        scalars.JSON,
+        *_ISO_STRINGS,
+    )
+    for spelling in (name, name.rpartition(".")[2])
+}
+
+
+def unwrapped(value: Any) -> tuple[Any, Any]:
+    """The schema, if the JSON converter wrote one, and the payload."""
+    if type(value) is dict and len(value) == 2 and "schema" in value and "payload" in value:
+        return value["schema"], value["payload"]
+    return None, value
+
+
+def described_columns(struct: Any, row: Shape) -> Columns:
+    """From a Connect schema. It came in a record, so it may be any JSON value."""
+    fields = struct.get("fields") if type(struct) is dict else None
+    return {
+        field["field"]: convert
+        for field in (fields if type(fields) is list else ())
+        if type(field) is dict and type(field.get("field")) is str
+        if (convert := converter(field, row.member(field["field"])))
+    }
+
+
+def configured_columns(settings: Iterable[str], row: Shape) -> Columns:
+    """From `COLUMN=TYPE` settings."""
+    columns = {}
+    for setting in settings:
+        column, _, written = setting.rpartition("=")
+        short_name, colon, scale = written.partition(":")
+        name = _FULL_NAMES.get(short_name.lower())
+        if not (
+            column and name and (_SCALE.fullmatch(scale) if name == scalars.CONNECT_DECIMAL else not colon)
+        ):
+            raise CovenantError(
+                f"--debezium-type {quoted(setting)} is not COLUMN=TYPE, where TYPE is Decimal:SCALE, "
+                "VariableScaleDecimal, Date, Time, MicroTime, NanoTime, Timestamp, MicroTimestamp, "
+                "NanoTimestamp, IsoDate, IsoTime, IsoTimestamp or Json"
+            )
+        schema: dict[str, Any] = {"name": name, "parameters": {"scale": scale}}
+        shape = row.member(column)
+        if shape.item().field is not None and name != scalars.JSON:
+            schema = {"type": "array", "items": schema}
+        if convert := converter(schema, shape):
+            columns[column] = convert
+    return columns
+
+
+def converted(row: Any, columns: Columns) -> Any:
+    """Changes the row in place."""
+    if type(row) is dict:
+        for name, convert in columns.items():
+            if name in row:
+                row[name] = convert(row[name])
+    return row
+
+
+def converter(schema: Any, shape: Shape) -> Convert | None:
+    if type(schema) is not dict:
+        return None
+    name = str(schema.get("name"))
+    if name == scalars.VARIABLE_DECIMAL:
+        return scalars.variable_decimal
+    if name == scalars.CONNECT_DECIMAL:
+        return _decimal(schema.get("parameters"))
+    if name == scalars.JSON and not shape.wants_text:
+        return scalars.json_column
+    if name == scalars.ISO_DATE and not shape.wants_text:
+        return scalars.iso_date
+    if (text := scalars.CONNECT_TIMES.get(name)) and not shape.wants_number:
+        return lambda value: text(value) if type(value) is int else value
+    if item := converter(schema.get("items"), shape.item()):
+        return lambda value: list(map(item, value)) if type(value) is list else value
+    if shape.variants and "fields" in schema:
+        by_tag = {each.identity: described_columns(schema, each) for each in shape.variants}
+        return lambda value: converted(value, by_tag.get(shape.variant_of(value), {}))
+    if members := described_columns(schema, shape):
+        return lambda value: converted(value, members)
+    return None
+
+
+def _decimal(parameters: Any) -> Convert | None:
+    written = str(parameters.get("scale")) if type(parameters) is dict else ""
+    if not _SCALE.fullmatch(written):
+        return None
+    scale = int(written)
+    return lambda value: scalars.scaled_base64(value, scale) if type(value) is str else value
