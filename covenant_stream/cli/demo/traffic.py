@@ -1,10 +1,10 @@
-"""Example orders, and a way to send them at a steady rate."""
+"""Example orders, and a way to send records at a steady rate."""
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from covenant_stream.config.connection import Connection
 
 Order = dict[str, Any]
+Message = tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]
+"""A value, a key and headers."""
+Item = TypeVar("Item")
 
 CURRENCIES = ("USD", "EUR", "GBP")
 SPOILS: tuple[Order, ...] = (
@@ -51,7 +54,12 @@ def orders(bad_share: float, repeated_share: float, seed: int | None = None) -> 
             yield (clean := order)
 
 
-def paced(source: Iterator[Order], per_second: int | None) -> Iterator[list[Order]]:
+def as_message(order: Order) -> Message:
+    """Keyed by id, so that repeats share a partition."""
+    return orjson.dumps(order), order["order_id"].encode(), []
+
+
+def paced(source: Iterator[Item], per_second: int | None) -> Iterator[list[Item]]:
     """Batches, at that rate or as fast as they are taken."""
     started, sent = time.monotonic(), 0
     while True:
@@ -65,9 +73,7 @@ def paced(source: Iterator[Order], per_second: int | None) -> Iterator[list[Orde
         yield batch
 
 
-class OrderSender:
-    """Sends orders to a topic, keyed by id so that repeats share a partition."""
-
+class Sender:
     def __init__(self, connection: "Connection", topic: str) -> None:
         from confluent_kafka import Producer
 
@@ -76,11 +82,16 @@ class OrderSender:
         fixed = {"enable.idempotence": True, "delivery.report.only.error": True, "on_delivery": self._failed}
         self._producer = open_client(connection, Producer, {"partitioner": "murmur2_random"}, fixed)
 
-    def send(self, batch: list[Order]) -> None:
+    def produce(self, batch: Iterable[Message]) -> None:
+        from confluent_kafka import KafkaException
+
         while len(self._producer) > 10_000:
             self._producer.poll(_TICK_SECONDS)
-        for order in batch:
-            self._producer.produce(self._topic, orjson.dumps(order), order["order_id"])
+        try:
+            for value, key, headers in batch:
+                self._producer.produce(self._topic, value, key, headers=[*headers])
+        except (KafkaException, BufferError) as error:
+            self._failure = str(error)
         self._producer.poll(0)
         self._check()
 
@@ -95,3 +106,8 @@ class OrderSender:
     def _check(self) -> None:
         if self._failure:
             raise CovenantError(f"cannot write to topic {self._topic}: {self._failure}")
+
+
+class OrderSender(Sender):
+    def send(self, batch: list[Order]) -> None:
+        self.produce(map(as_message, batch))
