@@ -31,6 +31,8 @@ def kind_by_name(source: str) -> str | None:
     """For a file that could not be loaded."""
     if is_data_file(source):
         return _named("a data file", _DRAFT)
+    if source.endswith(".proto"):
+        return _named("a Protobuf schema")
     return (
         _named("a file of Kafka settings", "give it with --kafka-config")
         if source.endswith(".properties")

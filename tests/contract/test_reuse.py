@@ -12,6 +12,7 @@ from covenant_stream.contract.findings import ContractError
 from covenant_stream.contract.limits import MAX_FIELDS
 from covenant_stream.contract.loading import convert_contract, load_contract, parse_contract
 from covenant_stream.contract.writing import write_document
+from tests.support.cli import covenant
 
 HEAD = "covenant: 1\nid: c\nversion: 1.0.0\n"
 FILES = {
@@ -74,6 +75,15 @@ def test_the_hash_and_a_pickle_cover_every_file_wherever_they_lie(tree):
     assert load_contract("own/c.yaml").hash != contract.hash
     assert (pickle.loads(pickled), pickle.loads(pickled).hash) == (contract, contract.hash)
     assert parse_contract(HEAD + IN_FULL).hash == hashlib.sha256((HEAD + IN_FULL).encode()).hexdigest()
+
+
+def test_the_trail_keeps_every_file(tree):
+    contract, trail = load_contract("own/c.yaml"), tree / "trail"
+    (tree / ".git").mkdir()
+    assert covenant("gate", "-q", "-c", tree / "own/c.yaml", "--trail", trail, stdin=b"").returncode == 0
+    shown = covenant("history", "--trail", trail, "--text", contract.hash[:12]).stdout.decode()
+    main, *others = shown.split("\n--- # ")
+    assert (main, dict(each.split("\n", 1) for each in others)) == (contract.text, contract.files)
 
 
 def test_the_git_work_tree_is_open_from_any_working_directory(tree, monkeypatch):
