@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from covenant_stream import check, parse_contract
+from covenant_stream import CovenantError, check, parse_contract
+from covenant_stream.files.infer import guesses
 from covenant_stream.files.infer.draft import Draft
 from covenant_stream.files.infer.guesses import Guesser
 from covenant_stream.files.infer.sample import RecordSample
+from covenant_stream.files.infer.selectors import Selector
 from covenant_stream.files.inputs import open_source
 from covenant_stream.files.source import ReadOptions
 from tests.support.cli import covenant
@@ -25,15 +27,15 @@ ORDERS = [
         "state": ["new", "NO"][number % 2],
         "email": None if number == 3 else f"u{number}@example.com",
         "at": "2024-01-01T00:00:00Z",
-        "lines": [{"qty": number, "price": 0.5}],
+        "lines": [{"qty": number % 10, "price": 0.5}],
         "stock": {str(number): 1},
     }
     for number in range(40)
 ]
 
 
-def draft_of(*inputs):
-    sample = RecordSample(0)
+def draft_of(*inputs, select=None):
+    sample = RecordSample(0, select and Selector.parse(select))
     for data in inputs:
         with open_source(data, ReadOptions()) as source:
             sample.add(source.chunks)
@@ -50,8 +52,8 @@ def fields_of(*inputs):
 
 def test_a_draft_has_types_rules_and_nested_fields():
     line = {
-        "qty": {"type": "integer", "required": True, "min": 0, "max": 39},
-        "price": {"type": "float", "required": True, "min": 0.5, "max": 0.5},
+        "qty": {"type": "integer", "required": True, "min": 0, "max": 9},
+        "price": {"type": "float", "required": True},
     }
     assert fields_of(ORDERS) == {
         "id": {"type": "string", "required": True, "pattern": "^ord_[a-z0-9]{5}$"},
@@ -63,19 +65,19 @@ def test_a_draft_has_types_rules_and_nested_fields():
             "required": True,
             "items": {"type": "object", "strict": True, "fields": line},
         },
-        "stock": {"type": "map", "required": True, "values": {"type": "integer", "min": 1, "max": 1}},
+        "stock": {"type": "map", "required": True, "values": {"type": "integer"}},
     }
 
 
 def test_every_guess_names_its_evidence_and_unique_is_only_hinted():
     lines = [line.strip() for line in draft_of(ORDERS).as_yaml().splitlines()]
-    guesses = [
+    rules = [
         at
         for at, line in enumerate(lines)
         if line.startswith(("pattern:", "allowed:", "format:", "min:", "strict:"))
     ]
-    assert len(guesses) == 8
-    assert all(lines[at - 1].startswith("# confirm: ") for at in guesses)
+    assert len(rules) == 6
+    assert all(lines[at - 1].startswith("# confirm: ") for at in rules)
     assert "unique: true" in lines[lines.index("id:") + 1]
     assert not contract_for(ORDERS).model().has_unique_keys
 
@@ -183,6 +185,103 @@ def test_no_records_is_a_failed_run():
     )
 
 
+def notes_of(draft, confidence):
+    return [note["message"] for note in draft.as_json()["notes"] if note["confidence"] == confidence]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "offer"),
+    [
+        ("n", range(40), "`min: 0` and `max: 39`, but the second half"),
+        ("n", [1, 2.5] * 19 + [3, 1], "`min: 1` and `max: 3`, but the second half"),
+        ("n", [1, 2], "only 2 values"),
+        ("s", ["a", "b"] * 19 + ["c"], "`allowed: [a, b, c]`, but the second half"),
+        ("s", ["a"] * 40, "only one value"),
+        ("s", [f"k_{n:02}" for n in range(39)] + ["k_zz"], "but the second half"),
+        ("s", [f"20260301-{n:03}" for n in range(40)], "may be a date"),
+        ("teamId", [1, 2] * 20, None),
+        ("trace_id", ["a", "b"] * 20, None),
+        ("n", [1_700_000_000, 1_700_000_001] * 20, None),
+        ("s", [f"k_{n:02}" for n in range(15)] * 3, None),
+    ],
+)
+def test_a_guess_that_may_not_last_is_at_most_offered(name, values, offer):
+    draft = draft_of([{name: value} for value in values])
+    assert set(draft.as_json()["contract"]["models"]["t"]["fields"][name]) == {"type", "required"}
+    assert [offer in note for note in notes_of(draft, "offer")] == ([True] if offer else [])
+
+
+@pytest.mark.parametrize(
+    ("name", "renewed"),
+    [
+        ("wyscout-match-events", ["id", "matchId", "teamId", "playerId"]),
+        ("zipkin-spans", ["traceId", "id", "parentId", "timestamp"]),
+    ],
+)
+def test_a_draft_accepts_the_same_events_with_other_ids_and_times(name, renewed, corpus):
+    today = list(map(json.loads, (corpus / f"events/{name}.ndjson").read_bytes().splitlines()))
+
+    def renew(value):
+        return value[::-1] if isinstance(value, str) else value + 10**9
+
+    tomorrow = [each | {key: renew(each[key]) for key in renewed if key in each} for each in today]
+    assert faults(check(tomorrow, contract_for(today))) == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "hint"),
+    [
+        (["1.5", "n/a"], "would be a number, but a word such as n/a"),
+        (["3", "1,200"], "thousands separator"),
+        (["3.0", None], "Int64"),
+        (["2024-03-04T09:30:00+0000"], "would be a timestamp, but the offset"),
+        (["Oslo", "n/a"], None),
+        (["NA"], None),
+    ],
+)
+def test_a_hint_says_why_a_field_missed_a_narrower_type(cells, hint, save):
+    path = save("t.csv", as_csv("ab", [{"a": cell, "b": 1} for cell in cells]))
+    assert [hint in note for note in notes_of(draft_of(path), "hint")] == ([True] if hint else [])
+
+
+EVENTS = [
+    {"type": "pay.made", "zone": f"z{n % 3}", "cents": n}
+    if n % 2
+    else {"type": "pay_made", "zone": f"z{n % 3}", "why": "late"}
+    for n in range(60)
+]
+
+
+@pytest.mark.parametrize("suffix", ["ndjson", "csv"])
+def test_a_selector_is_suggested_and_gives_a_model_for_each_type(suffix, save):
+    def saved(records):
+        names = ["type", "zone", "cents", "why"]
+        return save(f"t.{suffix}", as_csv(names, records) if suffix == "csv" else as_ndjson(records))
+
+    assert "`--select type`" in notes_of(draft_of(saved(EVENTS)), "hint")[0]
+    assert notes_of(draft_of(saved(EVENTS[::2])), "hint") == []
+    draft = draft_of(saved([*EVENTS, {"zone": "z1"}]), select="type")
+    assert any("left out 1 record with no selector" in note for note in notes_of(draft, "observed"))
+    contract = parse_contract(draft.as_yaml())
+    report = check(saved([*EVENTS, {**EVENTS[1], "cents": "x"}]), contract)
+    assert report.rows_by_model == {"pay_made": 30, "pay_made_2": 31}
+    assert faults(report) == [(60, "cents", "type_mismatch")]
+
+
+@pytest.mark.parametrize("values", [[1, 2], [True, False], ["", "*", "<unknown>", "é"]])
+def test_a_selector_may_be_nested_and_have_any_plain_value(values):
+    records = [{"meta": {"kind": value}} for value in values]
+    report = check(records, parse_contract(draft_of(records, select="meta.kind").as_yaml()))
+    assert (faults(report), len(report.rows_by_model)) == ([], len(values))
+
+
+def test_a_field_that_tells_no_types_is_refused_as_a_selector():
+    with pytest.raises(CovenantError, match="no record has a value for --select kind"):
+        draft_of(EVENTS, select="kind")
+    with pytest.raises(CovenantError, match="over 200 values"):
+        draft_of([{"n": n} for n in range(201)], select="n")
+
+
 def leaves(value, field, path=""):
     """The paths and steps to the values that a field gives a type."""
     if field.type in ("object", "map", "array") and value:
@@ -248,7 +347,13 @@ def spoiled_value(value, field, path):
         ("tables/parquet/*", 10, spoil_parquet),
     ],
 )
-def test_each_corpus_file_passes_its_draft_and_a_spoiled_value_is_found(pattern, count, spoil, corpus, save):
+def test_each_corpus_file_passes_its_draft_and_a_spoiled_value_is_found(
+    pattern, count, spoil, corpus, save, monkeypatch
+):
+    # Every range is drafted, since a typed column can be spoiled in no other way.
+    monkeypatch.setattr(guesses, "_range_doubt", lambda _: None)
+    monkeypatch.setattr(guesses, "_is_id_or_time", lambda _: False)
+    monkeypatch.setattr(guesses, "_LEAST_TIME", float("inf"))
     paths = sorted(corpus.glob(pattern))
     assert len(paths) == count
     for path in paths:

@@ -23,7 +23,8 @@ def test_a_draft_comes_from_the_most_recent_records_and_commits_nothing(kafka):
     kafka.produce(topic, [{"value": value, "partition": at % 2} for at, value in enumerate(values)])
     result, fields = infer(kafka, topic, "--sample", 12)
     assert (result["sampled"], result["truncated"]) == (10, True)
-    assert fields == {"n": {"type": "integer", "required": True, "min": 90, "max": 99}}
+    assert fields == {"n": {"type": "integer", "required": True}}
+    assert any("`min: 90` and `max: 99`" in note["message"] for note in result["notes"])
     groups = kafka.admin.list_consumer_groups().result(60).valid
     assert "covenant-reader" not in [group.group_id for group in groups]
 
@@ -38,7 +39,7 @@ def test_a_draft_of_change_events_describes_their_rows(kafka):
     kafka.produce(topic, [*map(json.dumps, events), None])
     result, fields = infer(kafka, topic, "--envelope", "debezium")
     assert (result["sampled"], result["truncated"]) == (1, False)
-    assert fields == {"id": {"type": "integer", "required": True, "min": 1, "max": 1}}
+    assert fields == {"id": {"type": "integer", "required": True}}
 
 
 def test_a_draft_of_avro_records_has_their_logical_types(kafka, registry):
@@ -49,3 +50,20 @@ def test_a_draft_of_avro_records_has_their_logical_types(kafka, registry):
     kafka.produce(topic, [sale])
     _, fields = infer(kafka, topic, "--schema-registry", registry.url)
     assert {name: field["type"] for name, field in fields.items()} == {"price": "decimal", "day": "date"}
+
+
+def test_a_header_or_the_schema_name_gives_a_model_for_each_type(kafka, registry):
+    topic, writers = kafka.topic(), Writers(registry.url)
+    sale = writers.avro(avro_record("Sale", cents="int"), {"cents": 1}) | {"headers": {"type": "sold"}}
+    visit = writers.avro(avro_record("Visit", page="string"), {"page": "/"}) | {"headers": {"type": "seen"}}
+    kafka.produce(topic, [sale, visit])
+    flags = ["--brokers", kafka.address, "--topic", topic, "--schema-registry", registry.url, "--format=json"]
+    for selector, term, names in [
+        ("header:type", {"header": "type"}, ["sold", "seen"]),
+        ("schema_name", {"schema_name": True}, ["Sale", "Visit"]),
+    ]:
+        done = covenant("infer", *flags, "--select", selector, "--skip-rows", 1)
+        assert "warning: --skip-rows: only for files" in done.err
+        contract = json.loads(done.out)["contract"]
+        models = [(each["when"][0].split(".")[-1], *each["fields"]) for each in contract["models"].values()]
+        assert (contract["select"], models) == (term, [(names[0], "cents"), (names[1], "page")])

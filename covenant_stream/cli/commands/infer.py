@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag
-from covenant_stream.cli.flags.data import data_flags, read_options
+from covenant_stream.cli.flags.data import data_flags, misplaced_flags, read_options
 from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.config.settings import fill
@@ -22,6 +22,7 @@ from covenant_stream.errors import CovenantError
 if TYPE_CHECKING:
     from covenant_stream.files.infer.draft import Draft
     from covenant_stream.files.infer.sample import RecordSample
+    from covenant_stream.files.infer.selectors import Labels, Selector
     from covenant_stream.formats.decoders import Decoders
     from covenant_stream.kafka.client.records import Records
 
@@ -29,6 +30,7 @@ _EPILOG = """\b
 Examples:
   covenant infer orders.csv -o orders.yaml
   covenant infer exports/ --id orders --sample 0 --no-ranges
+  covenant infer events.ndjson --select type
   covenant infer --brokers localhost:9092 --topic orders.raw
 """
 
@@ -37,6 +39,11 @@ Examples:
 @click.argument("data", nargs=-1)
 @click.option("--id", "contract_id", help="The contract's id.  [default: the name of the data]")
 @click.option("-m", "--model", metavar="NAME", help="The model's name.  [default: the id]")
+@click.option(
+    "--select",
+    metavar="SELECTOR",
+    help="Draft a model for each event type, told by a field, header:NAME or schema_name.",
+)
 @click.option(
     "--sample",
     "size",
@@ -74,7 +81,9 @@ def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | Non
         raise click.UsageError("give either DATA or --topic", click.get_current_context())
     if out and os.path.lexists(out):
         raise CovenantError(f"{out} exists already; give another path")
-    sample = RecordSample(size)
+    if misplaced := misplaced_flags(bool(topic)):
+        click.echo(f"covenant: warning: {misplaced}", err=True)
+    sample = RecordSample(size, _selector(settings, bool(topic)))
     remarks: list[str] = []
     if topic:
         _sample_topic(sample, topic, size, settings)
@@ -85,6 +94,21 @@ def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | Non
     for remark in remarks:
         draft.remark(remark)
     _write(draft, settings["output_format"], out)
+
+
+def _selector(settings: Mapping[str, Any], is_topic: bool) -> Selector | None:
+    from covenant_stream.files.infer.selectors import Selector
+
+    if settings["select"] is None:
+        return None
+    selector = Selector.parse(settings["select"])
+    if settings["model"]:
+        raise CovenantError("--model has no effect with --select, which names each model after its type")
+    if selector.by != "field" and not is_topic:
+        raise CovenantError(f"--select {selector} is for --topic; a file's records have only fields")
+    if selector.by == "schema_name" and not settings["schema_registry"]:
+        raise CovenantError("--select schema_name needs --schema-registry")
+    return selector
 
 
 def _id_from(name: str) -> str:
@@ -107,7 +131,7 @@ def _sample_files(
             sample.add(source.chunks)
         if sample.size > before or not sample.truncated:
             names.append(source.name)
-            remarks += [f"{source.name}: {note}" for note in source.notes]
+            remarks += [f"{source.name}: {note}" for note in (*source.notes, *source.doubts)]
         if sample.truncated:
             break
     return names
@@ -124,27 +148,30 @@ def _sample_topic(sample: RecordSample, topic: str, size: int, settings: Mapping
         whole = whole_topic(cluster, topic)
         recent = most_recent(whole, size) if size else whole
         with TopicReader(cluster, topic, recent) as reader:
-            sample.add(_values(reader, decoders))
+            for records in reader:
+                sample.add_records(*_labelled_values(records, decoders))
     sample.truncated = recent != whole
 
 
-def _values(batches: Iterable[Records], decoders: Decoders) -> Iterator[list[Any]]:
+def _labelled_values(records: Records, decoders: Decoders) -> tuple[list[Any], list[Labels]]:
     """What a gate would judge: neither tombstones nor change events that hold no row."""
+    from covenant_stream.engine.batch import Decoded
+    from covenant_stream.engine.key_and_headers import text_of
     from covenant_stream.engine.reading import read_json
+    from covenant_stream.files.infer.selectors import SCHEMA_NAME, Selector
 
-    decoder = decoders.for_model(None)
-    for records in batches:
-        if decoder is None:
-            yield [read_json(value) for value in records.values if value is not None]
-            continue
-        batch = records.batch(0)
-        decoded = decoders.patiently(partial(decoder, batch))
-        unjudged = set(decoded.unjudged)
-        yield [
-            decoded.records[index]
-            for index, value in enumerate(records.values)
-            if value is not None and index not in unjudged
-        ]
+    if decoder := decoders.for_model(None):
+        decoded = decoders.patiently(partial(decoder, records.batch(0)))
+    else:
+        decoded = Decoded([None if value is None else read_json(value) for value in records.values])
+    unjudged, headers = set(decoded.unjudged), decoded.headers or records.headers
+    judged = [at for at, value in enumerate(records.values) if value is not None and at not in unjudged]
+    labels: list[Labels] = [
+        {Selector("header", name): text_of(value) for name, value in headers[at] or ()}
+        | {SCHEMA_NAME: decoded.schema_names[at] if decoded.schema_names else None}
+        for at in judged
+    ]
+    return [decoded.records[at] for at in judged], labels
 
 
 def _write(draft: Draft, output_format: str, out: Path | None) -> None:

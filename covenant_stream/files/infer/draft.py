@@ -1,8 +1,10 @@
 """A drafted contract, as commented YAML or as JSON."""
 
+import re
+import shlex
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from covenant_stream.contract.findings import ContractError
@@ -22,21 +24,42 @@ class Draft:
     def __init__(
         self, sample: RecordSample, guesser: Guesser, contract_id: str, model: str, sources: Sequence[str]
     ) -> None:
-        profile = sample.finish()
-        if not profile.fields:
+        profiles, selector = sample.finish(), sample.selector
+        if sample.unselected and not profiles:
+            raise CovenantError(f"{', '.join(sources)}: no record has a value for --select {selector}")
+        if not any(profile.fields for _, profile in profiles):
             skipped = (
                 f" ({counted(sample.skipped, 'row')} could not be read as one)" if sample.skipped else ""
             )
             raise CovenantError(f"{', '.join(sources)}: no records with fields to draft from{skipped}")
         self._sample = sample
         self._sources = sources
+        self._notes = guesser.notes
+        guesser.selector = selector.name if selector and selector.by == "field" else ""
+        models: dict[str, Any] = {}
+        for value, profile in profiles:
+            name = _model_name(value, models) if selector else model
+            models[name] = ({"when": [value]} if selector else {}) | guesser.members(
+                profile, ("models", name)
+            )
         self._contract = {
             "covenant": 1,
             "id": contract_id,
             "version": "0.1.0",
-            "models": {model: guesser.members(profile, ("models", model))},
+            **({"select": selector.as_term()} if selector else {}),
+            "models": models,
         }
-        self._notes = guesser.notes
+        if selector:
+            seen = f"{counted(len(models), 'type')} seen; a record of any other is a violation"
+            self._notes.append(Note((), "select", seen))
+        elif likely := sample.search.best():
+            flag = f"--select {shlex.quote(str(likely))}"
+            hint = f"there seem to be several event types; `{flag}` drafts a model for each"
+            self._notes.append(Note((), "models", hint, "hint"))
+        if sample.unselected:
+            self.remark(
+                f"left out {counted(sample.unselected, 'record')} with no selector, which the draft rejects"
+            )
         if sample.skipped:
             left_out = f"left out {counted(sample.skipped, 'unreadable row')}, which no contract accepts"
             self.remark(left_out)
@@ -74,6 +97,12 @@ class Draft:
         ]
         lines = [*_commented(heading, ""), "", *_block(self._contract, (), comments)]
         return "\n".join(lines) + "\n"
+
+
+def _model_name(value: Any, taken: Collection[str]) -> str:
+    stem = re.sub(r"\W+", "_", str(value)).strip("_")[:100] or "model"
+    names = (stem if number == 1 else f"{stem}_{number}" for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
 
 
 def _commented(remarks: Sequence[str], indent: str) -> Iterator[str]:

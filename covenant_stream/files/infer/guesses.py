@@ -9,11 +9,21 @@ from covenant_stream.contract.rules.base import TermError, number_term
 from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.contract.values import to_decimal
 from covenant_stream.contract.wording import as_json, counted
-from covenant_stream.files.infer.profile import DEEPEST, TEXT_TYPES, Profile
+from covenant_stream.contract.writing import inline
+from covenant_stream.engine.text_values import read_number
+from covenant_stream.files.hints import WHOLE_WITH_FRACTION, hint_for, means_missing
+from covenant_stream.files.infer.profile import DEEPEST, TEXT_TYPES, Profile, Texts
 
 ENOUGH_VALUES = 20
 _MANY_KEYS = 8
 _TAIL_CLASSES = {"A-Z": string.ascii_uppercase, "a-z": string.ascii_lowercase, "0-9": string.digits}
+_ID_OR_TIME = re.compile(
+    r"^id\b|\b(?:ids?|[gu]uid|key|no|nr|seq|sequence|serial|offset|index|version"
+    r"|at|ts|time|timestamp|date|datetime|year|epoch|created|updated|modified)$"
+)
+# Seconds since 1970 are above this, and so are dates written as 20260301.
+_LEAST_TIME = 10**7
+_FAILS_LATER = "the second half of the sample breaks what the first half suggested"
 
 Path = tuple[str, ...]
 Definition = dict[str, Any]
@@ -35,6 +45,8 @@ class Guesser:
         self._max_enum = max_enum
         self._ranges = ranges
         self.notes: list[Note] = []
+        self.selector = ""
+        """The path of the field that selects the model, whose values need no rule."""
 
     def members(self, profile: Profile, path: Path) -> Definition:
         """The `strict` and `fields` of a model or an object."""
@@ -64,6 +76,8 @@ class Guesser:
             nulls = f"{profile.nulls} of {counted(profile.present, 'value')} null"
             self.notes.append(Note(path, "nullable", nulls, "observed"))
         typed = self._typed(profile, path)
+        if hint := _hint(profile, typed["type"]):
+            self.notes.append(Note(path, "type", hint, "hint"))
         if profile.depth == 1 and typed["type"] in ("string", "uuid", "integer"):
             self._hint_unique(profile, path)
         return {"type": typed["type"], **presence, **typed}
@@ -80,6 +94,8 @@ class Guesser:
                 return {"type": "string"}
             case ["boolean"]:
                 return {"type": "boolean"}
+            case ["string"] if ".".join(_names(path)) == self.selector:
+                return {"type": "string"}
             case ["string"]:
                 return self._text(profile, path)
             case ["number"]:
@@ -121,13 +137,26 @@ class Guesser:
         if count < ENOUGH_VALUES:
             return {"type": "string"}
         if len(distinct) <= min(self._max_enum, count / 4) and all(type(value) is str for value in distinct):
+            if _is_id_or_time(path):
+                return {"type": "string"}
+            doubt = _FAILS_LATER if max(distinct.values()) * 2 >= count else None
+            doubt = "only one value was seen" if len(distinct) == 1 else doubt
             evidence = f"only these were seen in {count} values; add any that the sample missed"
-            self.notes.append(Note(path, "allowed", evidence))
-            return {"type": "string", "allowed": sorted(distinct)}
-        if pattern := _pattern(profile):
-            self.notes.append(Note(path, "pattern", f"all {count} values have this prefix and width"))
-            return {"type": "string", "pattern": pattern}
+            return {"type": "string", **self._guess(path, {"allowed": sorted(distinct)}, evidence, doubt)}
+        if len(distinct) >= ENOUGH_VALUES and (pattern := _pattern(profile.texts)):
+            evidence = f"all {count} values have this prefix and width"
+            doubt = _pattern_doubt(profile, pattern)
+            return {"type": "string", **self._guess(path, {"pattern": pattern}, evidence, doubt)}
         return {"type": "string"}
+
+    def _guess(self, path: Path, terms: Definition, evidence: str, doubt: str | None) -> Definition:
+        """The terms, unless there is a doubt. Then they are only offered in a comment."""
+        if doubt is None:
+            self.notes.append(Note(path, next(iter(terms)), evidence))
+            return terms
+        offer = " and ".join(f"`{key}: {inline(value)}`" for key, value in terms.items())
+        self.notes.append(Note(path, "type", f"the sample fits {offer}, but {doubt}", "offer"))
+        return {}
 
     def _number(self, profile: Profile, path: Path) -> Definition:
         count = profile.present - profile.nulls
@@ -135,9 +164,58 @@ class Guesser:
         low, high = profile.exact_range if name == "decimal" else profile.double_range
         if not (self._ranges and _can_bound(low) and _can_bound(high)):
             return {"type": name}
+        if _is_id_or_time(path) or low >= _LEAST_TIME or ".".join(_names(path)) == self.selector:
+            return {"type": name}
         evidence = f"observed range [{as_json(low)}, {as_json(high)}] over {counted(count, 'value')}"
-        self.notes.append(Note(path, "min", f"{evidence}; widen or delete it"))
-        return {"type": name, "min": low, "max": high}
+        terms = {"min": low, "max": high}
+        return {
+            "type": name,
+            **self._guess(path, terms, f"{evidence}; widen or delete it", _range_doubt(profile)),
+        }
+
+
+def _names(path: Path) -> list[str]:
+    """The keys that lead to a field in a record."""
+    steps = iter(path[2:])
+    return [next(steps) for step in steps if step == "fields"]
+
+
+def _is_id_or_time(path: Path) -> bool:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", " ", _names(path)[-1])
+    return bool(_ID_OR_TIME.search(words.lower().strip()))
+
+
+def _range_doubt(profile: Profile) -> str | None:
+    if profile.numbers < ENOUGH_VALUES:
+        return f"it has only {counted(profile.numbers, 'value')}"
+    if profile.exact_range[0] == profile.exact_range[1]:
+        return "only one value was seen"
+    return _FAILS_LATER if profile.range_settled * 2 > profile.numbers else None
+
+
+def _pattern_doubt(profile: Profile, pattern: str) -> str | None:
+    if re.search(r"[0-9]{4}", pattern):
+        return "its prefix may be a date or an id"
+    half = profile.classes[str] / 2
+    early = Texts()
+    if values := [value for value, place in profile.distinct.items() if type(value) is str and place < half]:
+        early.add(values)
+    return None if values and _pattern(early) == pattern else _FAILS_LATER
+
+
+def _hint(profile: Profile, drafted: str) -> str | None:
+    """Why a field did not get the narrower type that it nearly has."""
+    if drafted == "float" and not profile.has_fractions:
+        return f"{WHOLE_WITH_FRACTION}; if these are integers, export them so"
+    texts = [value for value in profile.distinct if type(value) is str]
+    if drafted not in ("string", "any") or not (profile.numbers or not all(map(means_missing, texts))):
+        return None
+    for kind in ("float", "timestamp", "date"):
+        read = read_number if kind == "float" else str
+        hints = (hint_for(text, kind) for text in texts if not FIELD_TYPES[kind].takes(read(text)))
+        if (first := next(hints, None)) and all(hints):
+            return f"this would be a {'number' if kind == 'float' else kind}, but {first}"
+    return None
 
 
 def _can_bound(number: Any) -> bool:
@@ -161,8 +239,7 @@ def _keys_are_data(profile: Profile) -> bool:
     return len(members) >= _MANY_KEYS and len(shapes) == 1 and is_sparse
 
 
-def _pattern(profile: Profile) -> str | None:
-    texts = profile.texts
+def _pattern(texts: Texts) -> str | None:
     shared = texts.prefix or ""
     # Leading digits that a sample shares, as in ord_00017, belong to the tail.
     prefix = shared.rstrip(string.ascii_letters + string.digits) or shared.rstrip(string.digits)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, count
 from os.path import commonprefix
 from typing import Any
 
@@ -20,6 +20,7 @@ MOST_KEYS = 1000
 MOST_FIELDS = 5000
 MOST_DISTINCT = 1000
 DEEPEST = 20
+_NUMBERS = (int, float, Decimal)
 _SHAPES = {
     str: "string",
     bool: "boolean",
@@ -73,9 +74,13 @@ class Profile:
         self.texts = Texts()
         self.exact_range: list[Any] = []
         self.double_range: list[Any] = []
-        self.distinct: set[Any] = set()
-        """Of strings and integers, until there are `MOST_DISTINCT`. A long string is there as its hash."""
+        self.range_settled = 0
+        """How many numbers it took to reach both ends of the range."""
+        self.distinct: dict[Any, int] = {}
+        """Strings and integers, until there are `MOST_DISTINCT`, each with its place among those of its class.
+        A long string is there as its hash."""
         self.has_repeats = False
+        self.has_fractions = False
         self.fields: dict[str, Profile] = {}
         self.has_unlisted_fields = False
         self.items: Profile | None = None
@@ -91,37 +96,51 @@ class Profile:
         return self.classes[type(None)]
 
     @property
+    def numbers(self) -> int:
+        return sum(self.classes[cls] for cls in _NUMBERS)
+
+    @property
     def shapes(self) -> set[str]:
         return {_SHAPES.get(cls, "non-JSON") for cls in self.classes if cls is not type(None)}
 
     def add(self, values: Iterable[Any]) -> None:
+        values, numbers_before, range_before = list(values), self.numbers, self.exact_range
         by_class: dict[type, list[Any]] = defaultdict(list)
         for value in values:
             by_class[type(value)].append(value)
         for cls, alike in by_class.items():
+            before = self.classes[cls]
             self.classes[cls] += len(alike)
             if cls is str:
                 self.texts.add(set(alike))
-                self._note_distinct([text if len(text) <= VALUE_LIMIT else hash(text) for text in alike])
-            elif cls in (int, float, Decimal):
-                self._add_numbers(alike)
+                kept = [text if len(text) <= VALUE_LIMIT else hash(text) for text in alike]
+                self._note_distinct(zip(kept, count(before)))
+            elif cls in _NUMBERS:
+                self._add_numbers(alike, before)
             elif cls is dict and self.depth < DEEPEST:
                 self._add_objects(alike)
             elif cls is list and self.depth < DEEPEST:
                 self.inner_items().add(chain.from_iterable(alike))
+        if wider := [end for end in self.exact_range if end not in range_before]:
+            numbers = [value for value in values if type(value) in _NUMBERS]
+            self.range_settled = numbers_before + max(map(numbers.index, wider)) + 1
 
-    def _add_numbers(self, numbers: list[Any]) -> None:
+    def _add_numbers(self, numbers: list[Any], before: int) -> None:
         ends = [min(numbers), max(numbers)]
         self.exact_range = _span(self.exact_range + ends)
         self.double_range = _span(self.double_range + list(map(as_double, ends)))
         if type(ends[0]) is int:
-            self._note_distinct(numbers)
+            self._note_distinct(zip(numbers, count(before)))
+        else:
+            self.has_fractions = self.has_fractions or any(as_double(each) % 1 for each in numbers)
 
-    def _note_distinct(self, values: Collection[Any]) -> None:
-        fresh = set(values) - self.distinct
-        self.has_repeats |= len(fresh) < len(values)
-        if len(self.distinct) <= MOST_DISTINCT:
-            self.distinct |= fresh
+    def _note_distinct(self, placed: Iterable[tuple[Any, int]]) -> None:
+        seen = self.distinct if len(self.distinct) <= MOST_DISTINCT else dict(self.distinct)
+        for value, place in placed:
+            if value in seen:
+                self.has_repeats = True
+            else:
+                seen[value] = place
 
     def _add_objects(self, objects: Sequence[dict[str, Any]]) -> None:
         by_key: dict[str, list[Any]] = defaultdict(list)
@@ -155,11 +174,14 @@ class Profile:
         return self.values
 
     def merge(self, other: Profile) -> None:
+        if _span(self.exact_range + other.exact_range) != self.exact_range:
+            self.range_settled = self.numbers + other.range_settled
+        self._note_distinct((value, self.classes[type(value)] + at) for value, at in other.distinct.items())
         self.classes += other.classes
+        self.has_fractions |= other.has_fractions
         self.texts.merge(other.texts)
         self.exact_range = _span(self.exact_range + other.exact_range)
         self.double_range = _span(self.double_range + other.double_range)
-        self._note_distinct(other.distinct)
         self.has_repeats |= other.has_repeats
         if other.items:
             self.inner_items().merge(other.items)

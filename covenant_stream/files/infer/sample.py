@@ -1,13 +1,21 @@
 """Gathers a sample from any number of sources."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from covenant_stream.engine.batch import Oversized
-from covenant_stream.engine.reading import read_json
 from covenant_stream.engine.text_values import read_boolean, read_number
+from covenant_stream.errors import CovenantError
 from covenant_stream.files.infer.profile import DEEPEST, Profile
+from covenant_stream.files.infer.selectors import (
+    MOST_TYPES,
+    RECORDS_WATCHED,
+    Labels,
+    Selector,
+    SelectorSearch,
+)
+from covenant_stream.files.readers.json_text import records_in
 from covenant_stream.files.source import Chunk, Table
 
 # As in JSON, so that a code such as 00123 stays text. So does an identifier too long for an integer.
@@ -37,21 +45,54 @@ class _TextColumn:
                 self.as_typed = None
 
 
-class RecordSample:
-    """Profiles records up to a limit. Call `add` for each source, then `finish` for the `Profile`."""
+class _EventType:
+    """The records that one model is drafted from."""
 
-    def __init__(self, limit: int) -> None:
-        """A limit of 0 takes every record."""
-        self._limit = limit
-        self._root = Profile()
+    def __init__(self) -> None:
+        self.root = Profile()
         self._text_columns: dict[str, _TextColumn] = {}
+
+    def add_table(self, batch: Any, decimal_mark: Any, selector: Selector | None) -> None:
+        from covenant_stream.files.columns.values import records_of
+
+        if decimal_mark is None:
+            self.root.add(records_of(batch, None, False))
+            for column in batch.schema:
+                _mark_maps(self.root.member(column.name), column.type)
+            return
+        self.root.classes[dict] += len(batch)
+        columns = {name: self._text_columns.setdefault(name, _TextColumn()) for name in batch.schema.names}
+        if selector and selector.name in columns:
+            # Its cells chose the model as text.
+            columns[selector.name].as_typed = None
+        candidates = [name for name, column in columns.items() if column.as_typed]
+        pointed = decimal_mark.with_points(batch, decimal_mark.numeric_among(batch, candidates))
+        for name, column in columns.items():
+            column.add(batch.column(name).to_pylist(), pointed.column(name).to_pylist())
+
+    def finish(self) -> Profile:
+        for name, column in self._text_columns.items():
+            if (member := self.root.member(name)) is not None:
+                member.merge(column.as_typed or column.as_text)
+        self._text_columns = {}
+        return self.root
+
+
+class RecordSample:
+    """Profiles records up to a limit. Call `add` for each source, then `finish` for the profiles."""
+
+    def __init__(self, limit: int, selector: Selector | None = None) -> None:
+        """A limit of 0 takes every record."""
+        self._limit, self.selector = limit, selector
+        # 1 and true are equal in Python, so each value goes with its class.
+        self._types: dict[tuple[type, Any], _EventType] = defaultdict(_EventType)
+        self.search = SelectorSearch()
+        self.size = 0
         self.skipped = 0
         """Rows that were unreadable, or were not objects."""
+        self.unselected = 0
+        """Records whose selector is missing, or is not a string, an integer or a boolean."""
         self.truncated = False
-
-    @property
-    def size(self) -> int:
-        return self._root.present
 
     def add(self, chunks: Iterable[Chunk]) -> None:
         """Stops reading once the sample is full."""
@@ -59,24 +100,48 @@ class RecordSample:
             if isinstance(chunk, Table):
                 self._add_table(chunk)
             else:
-                records = _records_in(chunk)
-                objects = [record for record in records if type(record) is dict]
-                self.skipped += len(records) - len(objects)
-                self._root.add(objects[: self._room_for(len(objects))])
+                self.add_records(records_in(chunk))
             if self.truncated:
                 return
 
-    def finish(self) -> Profile:
-        for name, column in self._text_columns.items():
-            if (member := self._root.member(name)) is not None:
-                member.merge(column.as_typed or column.as_text)
-        self._text_columns = {}
-        return self._root
+    def add_records(self, records: Sequence[Any], labels: Sequence[Labels] | None = None) -> None:
+        objects = [at for at, record in enumerate(records) if type(record) is dict]
+        self.skipped += len(records) - len(objects)
+        objects = objects[: self._make_room(len(objects))]
+        kept = [records[at] for at in objects]
+        for event_type, rows in self._sorted(kept, labels and [labels[at] for at in objects]):
+            event_type.root.add(kept[at] for at in rows)
 
-    def _room_for(self, count: int) -> int:
+    def finish(self) -> list[tuple[Any, Profile]]:
+        """Each value of the selector, or None if there is no selector, with its records' profile."""
+        return [(value, event_type.finish()) for (_, value), event_type in self._types.items()]
+
+    def _make_room(self, count: int) -> int:
         room = min(count, self._limit - self.size) if self._limit else count
         self.truncated |= room < count
+        self.size += room
         return room
+
+    def _sorted(
+        self, records: Sequence[Any], labels: Sequence[Labels] | None = None
+    ) -> list[tuple[_EventType, Sequence[int]]]:
+        """The indexes of each type's records."""
+        if self.selector is None:
+            for at, record in enumerate(records[: RECORDS_WATCHED - self.search.watched]):
+                self.search.watch(record, labels[at] if labels else {})
+            return [(self._types[type(None), None], range(len(records)))]
+        rows = defaultdict(list)
+        for at, record in enumerate(records):
+            value = self.selector.value_in(record, labels[at] if labels else {})
+            if type(value) in (str, int, bool):
+                rows[type(value), value].append(at)
+            else:
+                self.unselected += 1
+        if len(self._types.keys() | rows) > MOST_TYPES:
+            raise CovenantError(
+                f"--select {self.selector} has over {MOST_TYPES} values, too many to be event types"
+            )
+        return [(self._types[key], indexes) for key, indexes in rows.items()]
 
     def _add_table(self, table: Table) -> None:
         from covenant_stream.files.columns.plain import integers
@@ -86,20 +151,13 @@ class RecordSample:
         if table.unreadable:
             self.skipped += len(table.unreadable)
             batch = batch.take(integers(row for row in range(len(batch)) if row not in table.unreadable))
-        batch = batch.slice(0, self._room_for(len(batch)))
+        batch = batch.slice(0, self._make_room(len(batch)))
         if not len(batch):
             return
-        if table.decimal_mark is None:
-            self._root.add(records_of(batch, None, False))
-            for column in batch.schema:
-                _mark_maps(self._root.member(column.name), column.type)
-            return
-        self._root.classes[dict] += len(batch)
-        columns = {name: self._text_columns.setdefault(name, _TextColumn()) for name in batch.schema.names}
-        candidates = [name for name, column in columns.items() if column.as_typed]
-        pointed = table.decimal_mark.with_points(batch, table.decimal_mark.numeric_among(batch, candidates))
-        for name, column in columns.items():
-            column.add(batch.column(name).to_pylist(), pointed.column(name).to_pylist())
+        needed = batch if self.selector else batch.slice(0, RECORDS_WATCHED - self.search.watched)
+        for event_type, rows in self._sorted(records_of(needed, None, False)):
+            chosen = batch.take(integers(rows)) if self.selector else batch
+            event_type.add_table(chosen, table.decimal_mark, self.selector)
 
 
 def _mark_maps(profile: Profile | None, arrow_type: Any) -> None:
@@ -115,9 +173,3 @@ def _mark_maps(profile: Profile | None, arrow_type: Any) -> None:
             _mark_maps(profile.fields.get(member.name), member.type)
     elif types.is_large_list(arrow_type):
         _mark_maps(profile.items, arrow_type.value_type)
-
-
-def _records_in(chunk: bytes | Oversized | list[Any]) -> list[Any]:
-    if isinstance(chunk, bytes):
-        return [read_json(line) for line in chunk.split(b"\n") if line.strip()]
-    return chunk if isinstance(chunk, list) else [None]
