@@ -59,5 +59,5 @@ def _detected(data: bytes, is_first: bool, legacy: str) -> str:
         no_match_encoding=legacy,
         compat_names=False,
     )
-    # chardet names no encoding for what it takes to be binary, whose bytes then stay as they are.
-    return found["encoding"] or "utf-8"
+    # chardet names no encoding for what it takes to be binary, such as cells divided by control characters.
+    return found["encoding"] or legacy

@@ -199,6 +199,7 @@ def notes_of(draft, confidence):
         ("s", ["a"] * 40, "only one value"),
         ("s", [f"k_{n:02}" for n in range(39)] + ["k_zz"], "but the second half"),
         ("s", [f"20260301-{n:03}" for n in range(40)], "may be a date"),
+        ("hostName", ["a", "b"] * 20, "new names"),
         ("teamId", [1, 2] * 20, None),
         ("trace_id", ["a", "b"] * 20, None),
         ("n", [1_700_000_000, 1_700_000_001] * 20, None),
@@ -226,6 +227,10 @@ def test_a_draft_accepts_the_same_events_with_other_ids_and_times(name, renewed,
 
     tomorrow = [each | {key: renew(each[key]) for key in renewed if key in each} for each in today]
     assert faults(check(tomorrow, contract_for(today))) == []
+    half = len(today) // 2
+    for seen, unseen in ((today[:half], today[half:]), (today[half:], today[:half])):
+        # Only a key that one half always has may be missed in the other.
+        assert {rule for _, rule in check(unseen, contract_for(seen)).per_rule} <= {"required_missing"}
 
 
 @pytest.mark.parametrize(

@@ -238,6 +238,13 @@ def test_a_text_reads_the_same_wherever_its_first_accent_is(encoding, plain_rows
     assert (report.rows, faults(report)) == (plain_rows + 1, [])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_control_characters_do_not_hide_the_encoding(encoding, save):
+    contract = sampling_contract("to: {type: string, allowed: [é]}")
+    report = check(save("t.csv", "to\1a\1b\né\1x\1y\n".encode(encoding)), contract, delimiter="\1")
+    assert (report.rows, faults(report)) == (1, [])
+
+
 def test_a_late_bad_byte_spoils_only_its_own_row(save):
     contract = sampling_contract("to: {type: string, allowed: [é]}")
     report = check(save("t.csv", ("to\n" + "é\n" * 500).encode() + b"\xe9\n" + "é\n".encode()), contract)

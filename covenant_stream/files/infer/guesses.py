@@ -18,7 +18,7 @@ ENOUGH_VALUES = 20
 _MANY_KEYS = 8
 _TAIL_CLASSES = {"A-Z": string.ascii_uppercase, "a-z": string.ascii_lowercase, "0-9": string.digits}
 _ID_OR_TIME = re.compile(
-    r"^id\b|\b(?:ids?|[gu]uid|key|no|nr|seq|sequence|serial|offset|index|version"
+    r"^id\b|\b(?:ids?|[gu]uid|key|no|nr|seq|sequence|serial|offset|index|port|version"
     r"|at|ts|time|timestamp|date|datetime|year|epoch|created|updated|modified)$"
 )
 # Seconds since 1970 are above this, and so are dates written as 20260301.
@@ -140,6 +140,7 @@ class Guesser:
             if _is_id_or_time(path):
                 return {"type": "string"}
             doubt = _FAILS_LATER if max(distinct.values()) * 2 >= count else None
+            doubt = "new names tend to appear" if _words(path).endswith("name") else doubt
             doubt = "only one value was seen" if len(distinct) == 1 else doubt
             evidence = f"only these were seen in {count} values; add any that the sample missed"
             return {"type": "string", **self._guess(path, {"allowed": sorted(distinct)}, evidence, doubt)}
@@ -180,9 +181,13 @@ def _names(path: Path) -> list[str]:
     return [next(steps) for step in steps if step == "fields"]
 
 
+def _words(path: Path) -> str:
+    """A field's name as lower-case words, whether it is written as `teamId` or as `team_id`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", " ", _names(path)[-1]).lower().strip()
+
+
 def _is_id_or_time(path: Path) -> bool:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", " ", _names(path)[-1])
-    return bool(_ID_OR_TIME.search(words.lower().strip()))
+    return bool(_ID_OR_TIME.search(_words(path)))
 
 
 def _range_doubt(profile: Profile) -> str | None:

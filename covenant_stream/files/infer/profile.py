@@ -77,7 +77,7 @@ class Profile:
         self.range_settled = 0
         """How many numbers it took to reach both ends of the range."""
         self.distinct: dict[Any, int] = {}
-        """Strings and integers, until there are `MOST_DISTINCT`, each with its place among those of its class.
+        """Strings and integers, until there are `MOST_DISTINCT`, each with its place in its class.
         A long string is there as its hash."""
         self.has_repeats = False
         self.has_fractions = False
