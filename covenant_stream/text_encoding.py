@@ -48,11 +48,11 @@ def utf8_blocks(
 
 
 def _detected(data: bytes, is_first: bool, legacy: str) -> str:
-    """Asks about the bytes from where plain ASCII ends, in step with code units of up to four bytes."""
+    """Asks about the bytes from where ASCII ends, since a cell such as `MZ` would pass for a program."""
     import chardet
 
     beyond = None if is_first and b"\0" in data[:4] else _BEYOND_ASCII.search(data)
-    start = beyond.start() // 4 * 4 if beyond else 0
+    start = beyond.start() if beyond else 0
     found = chardet.detect(
         data[start : start + _SAMPLE_BYTES],
         include_encodings={"utf-8", legacy, *(_AT_START_ONLY if is_first and not start else ())},

@@ -231,7 +231,7 @@ def test_every_line_of_ndjson_that_is_not_blank_is_judged(save, lines):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("plain_rows", [0, 30_000])
-@pytest.mark.parametrize("word", ["Zürich", "€", "José", "“x”"])
+@pytest.mark.parametrize("word", ["Zürich", "€", "José", "MZ é", "“x”"])
 def test_a_text_reads_the_same_wherever_its_first_accent_is(encoding, plain_rows, word, save):
     contract = sampling_contract(f"BMI: {{type: string, allowed: [plain, {word}]}}")
     report = check(save("t.csv", ("BMI\n" + "plain\n" * plain_rows + word).encode(encoding)), contract)
