@@ -218,8 +218,10 @@ def review(
 def _corrections(
     sides: Sequence[Contract], manifests: Sequence[Manifest], beside: Sequence[Contract]
 ) -> Iterator[Requirement]:
-    """Of the inline consumers, only the last side's count, so that a change can mend one."""
-    for manifest in (*manifests, *inline_manifests(sides[-1])):
+    """A change can mend an inline consumer, but cannot be rid of the doubt by removing it."""
+    latest = list(inline_manifests(sides[-1]))
+    removed = [old for old in inline_manifests(sides[0]) if all(old.id != new.id for new in latest)]
+    for manifest in (*manifests, *latest, *removed):
         consumer = Consumer(manifest.id, manifest.owner, manifest.tier, (), ())
         for contract_id in dict.fromkeys(side.id for side in sides):
             for finding in unknown_names(manifest, contract_id, [*sides, *beside]):

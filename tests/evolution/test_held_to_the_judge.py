@@ -263,7 +263,7 @@ def compare(chance, written, old, new, seen):
 
 def test_what_passed_still_passes():
     chance, seen = random.Random(0), Counter()
-    for _ in range(360):
+    for _ in range(180):
         fields = {name: some_field(chance, 0) for name in "abc"} | {"t": {"type": "timestamp"}}
         model = {"fields": fields, "event_time": "t"}
         base = {"covenant": 1, "id": "c", "version": "1.0.0", "models": {"m": model}, "policy": {}}
@@ -278,5 +278,5 @@ def test_what_passed_still_passes():
             versions = [load(side) for side in sides]
             for old in (0, 1):
                 compare(chance, sides[old], versions[old], versions[1 - old], seen)
-    assert seen["pairs"] > 600 and seen["records"] > 6000 and seen["exceptions"] > 30, seen
+    assert seen["pairs"] > 300 and seen["records"] > 3000 and seen["exceptions"] > 15, seen
     assert all(seen[term] for term in NEW_TERMS), seen

@@ -46,7 +46,8 @@ def test_another_contract_or_a_field_of_either_version_is_no_doubt():
     readers = [manifest("fields: [a, b]", of="sales_v1"), manifest(of="sales_v2"), manifest(of="sale_v1")]
     assert review(old, new, readers, [unowned_contract(name="sale_v1")]).in_doubt == set()
     inline = unowned_contract(top="consumers: [{id: r, fields: [typo]}]")
-    assert review(inline, inline).in_doubt == {"r"}
+    assert review(inline, inline).in_doubt == review(inline, unowned_contract()).in_doubt == {"r"}
+    assert not review(inline, unowned_contract(top="consumers: [{id: r, fields: [a]}]")).in_doubt
 
 
 OPTIONAL = "id: {type: string}, amount: {type: integer}"
