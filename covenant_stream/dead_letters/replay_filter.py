@@ -12,6 +12,7 @@ from covenant_stream.contract.loading import load_contract
 from covenant_stream.contract.model import UNKNOWN_MODEL
 from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
 from covenant_stream.dead_letters.masking import Masker
+from covenant_stream.dead_letters.repair import Repair
 from covenant_stream.dead_letters.selection import Selection
 from covenant_stream.dead_letters.skipped import UNREADABLE, Skipped
 from covenant_stream.engine.batch import Batch, Headers, Origins
@@ -37,6 +38,7 @@ class Candidate:
     timestamp: int = -1
     sent_before: bool = False
     """It is judged only for its unique keys, so that a later run holds back the same duplicates."""
+    repaired: bool = False
     is_copy: bool = False
     """An earlier replay sent it, so it is no duplicate of the record that it was made from."""
 
@@ -55,8 +57,10 @@ def payload_of(letter: Letter) -> bytes | None:
 class ReplayFilter:
     """Give each batch to `admit`, make candidates of the letters, and send those that `passing` leaves."""
 
-    def __init__(self, options: GateOptions, selection: Selection, include: Collection[str]) -> None:
-        """`include` has the reasons for holding a record back that the user has waived."""
+    def __init__(
+        self, options: GateOptions, selection: Selection, include: Collection[str], repair: str | None = None
+    ) -> None:
+        """`include` has the waived reasons for holding a record back. `repair` is a command."""
         self.contract = load_contract(options.contract, allow_unenforced=options.allow_unenforced)
         older = [
             load_contract(path, allow_unenforced=options.allow_unenforced) for path in options.also_accept
@@ -64,7 +68,7 @@ class ReplayFilter:
         self.include = include
         self.unjudged: set[str] = set()
         self.skipped = Skipped()
-        self.selected = self.sent = 0
+        self.selected = self.sent = self.sent_repaired = 0
         self._selection, self._masker, self._repeats = selection, Masker([self.contract, *older]), Repeats()
         self._models = {UNKNOWN_MODEL, *(model.name for model in self.contract.enforced(options.model))}
         self._decoders = Decoders(options)
@@ -72,6 +76,9 @@ class ReplayFilter:
         # A blocked record claims no key, so two dead letters can share one without either saying so.
         self._judge = UniqueJudge(judge, unique=not options.no_unique and DUPLICATE not in include)
         self._judged = 0
+        self.repair = (
+            None if repair is None else Repair(repair, options, [self.contract, *older], self._masker)
+        )
 
     def skip(self, letter: Letter, reason: str, detail: str) -> None:
         self.skipped.add(letter.position, reason, detail)
@@ -93,6 +100,8 @@ class ReplayFilter:
 
     def passing(self, candidates: Sequence[Candidate], from_topic: bool = True) -> list[Candidate]:
         """Only a topic's dead letters have their records' keys and headers."""
+        if self.repair:
+            candidates = self._repaired(self.repair, candidates)
         if not candidates:
             return []
         rows = range(self._judged, self._judged + len(candidates))
@@ -117,6 +126,23 @@ class ReplayFilter:
                 passing.append(candidate)
         return passing
 
+    def count_sent(self, candidates: Iterable[Candidate]) -> None:
+        for candidate in candidates:
+            self.sent += 1
+            self.sent_repaired += candidate.repaired
+
+    def _repaired(self, repair: Repair, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those sent before are repaired too, since it is their repaired keys that they hold."""
+        kept = []
+        originals = [(each.letter, each.value, each.headers) for each in candidates]
+        for candidate, result in zip(candidates, repair.apply(originals), strict=True):
+            if isinstance(result, bytes):
+                candidate.repaired, candidate.value = result != candidate.value, result
+                kept.append(candidate)
+            elif not candidate.sent_before:
+                self.skip(candidate.letter, *result)
+        return kept
+
     def as_json(self, executed: bool) -> dict[str, Any]:
         return {
             "contract_id": self.contract.id,
@@ -125,6 +151,7 @@ class ReplayFilter:
             "dead_letters": self.selected,
             "sent": self.sent,
             "skipped": self.skipped.as_json(),
+            **({"repaired": self.sent_repaired, "examples": self.repair.examples} if self.repair else {}),
             **({"notes": sorted(self.unjudged)} if self.unjudged else {}),
         }
 
@@ -158,9 +185,9 @@ def replay_lines(replay_filter: ReplayFilter, batch: Iterable[Letter | Stray]) -
             candidates.append(Candidate(letter, _one_line(payload_of(letter))))
         except ValueError as problem:
             replay_filter.skip(letter, INCOMPLETE, str(problem))
-    lines = [candidate.value or b"" for candidate in replay_filter.passing(candidates, from_topic=False)]
-    replay_filter.sent += len(lines)
-    return b"\n".join([*lines, b""])
+    passing = replay_filter.passing(candidates, from_topic=False)
+    replay_filter.count_sent(passing)
+    return b"".join((candidate.value or b"") + b"\n" for candidate in passing)
 
 
 def _one_line(payload: bytes | None) -> bytes:

@@ -8,6 +8,7 @@ No schema text goes into the source: names and symbols are bound by reference.
 import linecache
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import count
 from typing import Any
 from uuid import UUID
@@ -32,7 +33,7 @@ from covenant_stream.formats.wire import (
 _FREE_VALUES, _VALUES_PER_BYTE = 1024, 16
 _TOO_MANY = "it claims more values than its size allows"
 _ENDS_EARLY = "it ends too early"
-_DECIMAL, _SYMBOLS = "unchecked-decimal", "unchecked-symbols"
+DECIMAL, SYMBOLS = "unchecked-decimal", "unchecked-symbols"
 _PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
 _TIMES: dict[tuple[str, str], Convert] = {
     ("int", "date"): scalars.date_text,
@@ -55,7 +56,9 @@ _BYTES = [
 ]
 
 
-def avro_readers(schema: Schema, shape: Shape) -> Readers:
+@lru_cache(maxsize=16)
+def parse_avro(schema: Schema) -> tuple[Any, dict[str, Any]]:
+    """The root type, and the named types."""
     fastavro = import_extra("fastavro", "avro", "Reading Avro")
     named: dict[str, Any] = {}
     invalid = (fastavro.schema.SchemaParseException, ValueError, LookupError, TypeError, AttributeError)
@@ -65,6 +68,17 @@ def avro_readers(schema: Schema, shape: Shape) -> Readers:
         root = fastavro.parse_schema(_tolerated(orjson.loads(schema.text)), named, _ignore_default_error=True)
     except invalid as error:
         raise UnusableSchemaError(f"it is not a valid Avro schema ({error})") from error
+    return root, named
+
+
+def time_reader_of(node: dict[str, Any]) -> Convert | None:
+    """What shows an integer type's values as dates or times, if they are such."""
+    logical = _TIMES.get((node["type"], str(node.get("logicalType"))))
+    return logical or scalars.CONNECT_TIMES.get(str(node.get("connect.name")))
+
+
+def avro_readers(schema: Schema, shape: Shape) -> Readers:
+    root, named = parse_avro(schema)
     read = _Generator(named).reader(root, shape)
 
     def read_all(data: bytes, at: int) -> Any:
@@ -113,10 +127,10 @@ def _tolerated(node: Any) -> Any:
         case "enum":
             # Java allows letters beyond ASCII in a symbol.
             without_default = {key: value for key, value in node.items() if key != "default"}
-            return without_default | {"symbols": [], _SYMBOLS: list(map(str, node["symbols"]))}
+            return without_default | {"symbols": [], SYMBOLS: list(map(str, node["symbols"]))}
         case "bytes" | "fixed":
             # A database column's scale may be negative or above its precision.
-            return node | {"logicalType": _DECIMAL} if node.get("logicalType") == "decimal" else node
+            return node | {"logicalType": DECIMAL} if node.get("logicalType") == "decimal" else node
         case str(name) if name not in _PRIMITIVES:
             return name
         case _:
@@ -203,7 +217,7 @@ class _Generator:
             case "bytes" | "fixed":
                 return self._binary(node)
             case "enum":
-                symbols = tuple(node[_SYMBOLS])
+                symbols = tuple(node[SYMBOLS])
                 check = _refuse(f"n & 1 or n >= {2 * len(symbols)}", "an enum's index is out of range")
                 return [*_VARINT, *check, f"value = {self._bind(symbols)}[n >> 1]"]
             case _:
@@ -222,8 +236,7 @@ class _Generator:
     def _integer(self, node: dict[str, Any], shape: Shape) -> list[str]:
         bits = 32 if node["type"] == "int" else 64
         wide = _refuse(f"n >> {bits}", f"an integer is longer than {bits} bits")
-        convert = _TIMES.get((node["type"], str(node.get("logicalType"))))
-        convert = convert or scalars.CONNECT_TIMES.get(str(node.get("connect.name")))
+        convert = time_reader_of(node)
         wrap = self._bind(convert) if convert and not shape.wants_number else ""
         return [*_VARINT, *_indented(wide), f"value = {wrap}((n >> 1) ^ -(n & 1))"]
 
@@ -240,7 +253,7 @@ class _Generator:
             lines = ["start = at", f"at += {size}"]
         else:
             raise UnusableSchemaError("it has a fixed type with no valid size")
-        if logical == _DECIMAL and type(scale) is int:
+        if logical == DECIMAL and type(scale) is int:
             return [*lines, f"value = {self._bind(scalars.scaled)}(data[start:at], {scale})"]
         convert = _uuid_text if logical == "uuid" and size == 16 else scalars.base64_text
         return [*lines, f"value = {self._bind(convert)}(data[start:at])"]

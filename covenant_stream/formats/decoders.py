@@ -6,7 +6,7 @@ Each format is imported when first needed, so a gate for plain JSON pays for non
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.contract.model import Field, Model
@@ -16,6 +16,9 @@ from covenant_stream.engine.reading import needs_exact_digits, read_json
 from covenant_stream.engine.rows import Rows, Values
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError, StillAskingError
+
+if TYPE_CHECKING:
+    from covenant_stream.formats.wire import Schema
 
 Result = TypeVar("Result")
 _WRAPPERS = (
@@ -76,6 +79,12 @@ class Decoders:
 
         shape = Shape(field, needs_exact_digits(model), sql_nulls=self._options.has_rows)
         return KeyDecoder(shape, self._schemas, self._options)
+
+    def schema(self, identifier: Any) -> "Schema":
+        """Of a payload that has just been read."""
+        schema = self._schemas.schema(identifier) if self._schemas else None
+        assert schema is not None
+        return schema
 
     def patiently(self, attempt: Callable[[], Result]) -> Result:
         """For a caller with nothing else to do: repeats `attempt` until the registry answers or fails.

@@ -2,15 +2,16 @@
 
 import heapq
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import orjson
+from click.core import ParameterSource
 
 from covenant_stream.cli.flags import FILE, Sectioned, format_flag, given, option, together
-from covenant_stream.cli.flags.gate import cluster_flags, route_flags, verdict_flags
+from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags, route_flags, verdict_flags
 from covenant_stream.cli.flags.letters import INCLUDABLE, selection_flags, selection_of
 from covenant_stream.cli.render.layout import indented_json
 from covenant_stream.config.gate import GateOptions
@@ -18,9 +19,22 @@ from covenant_stream.config.settings import fill
 from covenant_stream.errors import CovenantError
 
 if TYPE_CHECKING:
-    from covenant_stream.dead_letters.file_reader import Letters
     from covenant_stream.dead_letters.masking import Shown
 
+_FOR_TOPICS = (
+    "brokers",
+    "kafka_config",
+    "kafka",
+    "to",
+    "to_brokers",
+    "dlq_topic",
+    "group",
+    "config",
+    "ledger_topic",
+)
+_ledger_flag = option(
+    "--ledger-topic", metavar="TOPIC", help="Remembers what was replayed.  [default: <from>.replayed]"
+)
 _file_argument = click.argument("file", required=False, type=click.Path(readable=False, path_type=Path))
 _reading_flags = together(
     _file_argument,
@@ -29,6 +43,10 @@ _reading_flags = together(
     ),
     cluster_flags,
     option("--dlq-topic", metavar="TOPIC", help="The dead-letter topic, in place of FILE."),
+    option("--config", type=FILE, help="A worker's config file: reads the dead letters of its routes."),
+    option("--from", metavar="TOPIC", help="Only the dead letters of this raw topic."),
+    _ledger_flag,
+    decoding_flags,
     selection_flags,
     format_flag("human", "json"),
 )
@@ -60,13 +78,16 @@ def summary(**settings: Any) -> None:
 
     FILE may be - for standard input.
     """
+    from covenant_stream.cli.letter_reading import LetterReading
     from covenant_stream.cli.render.letter_text import summary_text
     from covenant_stream.dead_letters.summary import Summary
 
-    reading, groups = _Reading(settings), Summary()
-    for shown in reading:
-        groups.add(shown, reading.selection.violations(shown))
+    _refuse_kafka_flags(settings)
+    reading, groups = LetterReading(settings), Summary()
+    for shown, replayed in reading:
+        groups.add(shown, reading.selection.violations(shown), replayed)
     report = groups.as_json() | {"repeats": reading.repeats, "skipped": reading.skipped.as_json()}
+    report |= {"notes": reading.notes} if reading.notes else {}
     _report(settings, report, summary_text(report))
 
 
@@ -92,20 +113,32 @@ def show(**settings: Any) -> None:
 
     Sensitive values are hidden. FILE may be - for standard input. JSON output is one object a line.
     """
+    from covenant_stream.cli.letter_reading import LetterReading
     from covenant_stream.cli.render.letter_text import letter_text, skipped_text
 
-    reading, limit = _Reading(settings), settings["limit"]
-    letters: Iterable[Shown] = reading
+    _refuse_kafka_flags(settings)
+    reading, limit = LetterReading(settings), settings["limit"]
+    letters: Iterable[tuple[Shown, bool | None]] = reading
     if limit:
-        letters = reversed(heapq.nlargest(limit, reading, key=lambda shown: (shown.time_ms, shown.position)))
-    for shown in letters:
+        letters = reversed(
+            heapq.nlargest(
+                limit,
+                reading,
+                key=lambda each: (each[0].time_ms, each[0].position.partition or 0, each[0].position.number),
+            )
+        )
+    for shown, replayed in letters:
         as_json = settings["output_format"] == "json"
-        click.echo(orjson.dumps(shown.as_json()) if as_json else "\n".join(letter_text(shown)))
+        click.echo(
+            orjson.dumps(shown.as_json() | {"replayed": replayed})
+            if as_json
+            else "\n".join(letter_text(shown, replayed))
+        )
     if not reading.taken:
         click.echo("No dead letter matches.", err=True)
     elif 0 < limit < reading.taken:
         click.echo(f"The newest {limit} of {reading.taken}; --limit 0 shows all.", err=True)
-    for line in skipped_text(reading.skipped.as_json()):
+    for line in skipped_text(reading.skipped.as_json(), reading.notes):
         click.echo(line, err=True)
 
 
@@ -116,6 +149,7 @@ Examples:
   covenant dlq replay -c orders.yaml --brokers localhost:9092 \\
       --from orders.raw --to orders --dlq-topic orders.dlq
   covenant dlq replay --config worker.yaml --from orders.raw --rule allowed --execute
+  covenant dlq replay --config worker.yaml --repair 'jq -c ".currency |= ascii_upcase"'
   covenant dlq replay dead.ndjson -c orders.yaml --execute > recovered.ndjson
 """,
 )
@@ -127,10 +161,15 @@ Examples:
     multiple=True,
     help="Also send what is held back for this reason. Repeatable.",
 )
+@click.option(
+    "--repair",
+    metavar="COMMAND",
+    help="Mend each record first. The command, such as jq -c, gets JSON lines and writes one line for each.",
+)
 @selection_flags
 @verdict_flags
 @route_flags
-@option("--ledger-topic", metavar="TOPIC", help="Remembers what was sent.  [default: <from>.replayed]")
+@_ledger_flag
 @format_flag("human", "json")
 def replay(**settings: Any) -> None:
     """Judge dead letters again, and re-send those that now pass.
@@ -142,10 +181,11 @@ def replay(**settings: Any) -> None:
     from covenant_stream.dead_letters.file_reader import file_letters, require_letters
     from covenant_stream.dead_letters.replay_filter import ReplayFilter, replay_lines
 
+    _refuse_kafka_flags(settings)
     execute, selection = settings["execute"], selection_of(settings)
     if settings["file"]:
         replay_filter, destination = (
-            ReplayFilter(fill(GateOptions, settings), selection, settings["include"]),
+            ReplayFilter(fill(GateOptions, settings), selection, settings["include"], settings["repair"]),
             "standard output",
         )
         for batch in require_letters(file_letters(settings["file"]), str(settings["file"])):
@@ -162,57 +202,32 @@ def replay(**settings: Any) -> None:
         route, *others = chosen_routes(given(settings))
         if others:
             raise CovenantError(f"{settings['config']} has several routes: choose one with --from TOPIC")
-        replay_filter, destination = ReplayFilter(route.gate, selection, settings["include"]), route.raw
+        replay_filter, destination = (
+            ReplayFilter(route.gate, selection, settings["include"], settings["repair"]),
+            route.raw,
+        )
         replay_route(route, replay_filter, settings["ledger_topic"], execute)
     report = replay_filter.as_json(execute)
     _report(settings, report, replay_text(report, destination), err=bool(settings["file"]))
+    if replay_filter.repair and replay_filter.repair.failed:
+        raise CovenantError(
+            "the --repair command failed, so the records skipped as repair_failed were not sent"
+        )
 
 
-class _Reading:
-    """The selected letters, each source offset once."""
-
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        from covenant_stream.dead_letters.skipped import Skipped
-
-        self._settings = settings
-        self.selection = selection_of(settings)
-        self.skipped = Skipped()
-        self.taken = self.repeats = 0
-
-    def __iter__(self) -> Iterator["Shown"]:
-        from covenant_stream.contract.loading import load_contract
-        from covenant_stream.dead_letters.file_reader import require_letters
-        from covenant_stream.dead_letters.letter import Repeats, Stray
-        from covenant_stream.dead_letters.masking import Masker
-        from covenant_stream.dead_letters.skipped import UNREADABLE
-
-        path, repeats = self._settings["contract"], Repeats()
-        masker = Masker([load_contract(path, allow_unenforced=True)] if path else [])
-        source = self._settings["file"] or _require_topic(self._settings)
-        for batch in require_letters(self._batches(), str(source)):
-            for letter in batch:
-                if isinstance(letter, Stray):
-                    self.skipped.add(letter.position, UNREADABLE, letter.reason)
-                elif self.selection.takes(shown := masker.show(letter)):
-                    if repeats.is_repeat(letter):
-                        self.repeats += 1
-                    else:
-                        self.taken += 1
-                        yield shown
-
-    def _batches(self) -> Iterator["Letters"]:
-        if self._settings["file"]:
-            from covenant_stream.dead_letters.file_reader import file_letters
-
-            yield from file_letters(self._settings["file"])
-            return
-
-        from covenant_stream.config.connection import connection_of
-        from covenant_stream.kafka.client.cluster import Cluster
-        from covenant_stream.kafka.dead_letter_topic import topic_letters
-
-        with Cluster(connection_of(self._settings)) as cluster:
-            yield from topic_letters(cluster, self._settings["dlq_topic"])
+def _refuse_kafka_flags(settings: Mapping[str, Any]) -> None:
+    """Variables may be meant for other commands, so only flags count."""
+    context = click.get_current_context()
+    for flag in context.command.params if settings["file"] else ():
+        if (
+            flag.name in _FOR_TOPICS
+            and context.get_parameter_source(flag.name) is ParameterSource.COMMANDLINE
+        ):
+            raise click.UsageError(
+                f"{flag.opts[0]} has no effect with a FILE, whose records are never sent "
+                "to Kafka. Give the file or the topic's flags, not both",
+                context,
+            )
 
 
 def _require_topic(settings: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ import click
 
 from covenant_stream.cli.flags.letters import INCLUDABLE
 from covenant_stream.clock import utc_stamp
-from covenant_stream.contract.wording import counted, printable
+from covenant_stream.contract.wording import as_json, counted, printable
 from covenant_stream.dead_letters.listing import record_lines
 from covenant_stream.dead_letters.masking import Shown
 
@@ -15,6 +15,7 @@ Report = Mapping[str, Any]
 
 _PLACES_SHOWN = 6
 _GROUPS_SHOWN = 50
+_RECORD_SHOWN = 2000
 
 
 def _bold(text: str) -> str:
@@ -23,7 +24,7 @@ def _bold(text: str) -> str:
 
 def summary_text(report: Report) -> Iterator[str]:
     letters = counted(report["dead_letters"], "dead letter")
-    yield f"{letters}: {report['blocked']} blocked, {report['warned']} warned"
+    yield f"{letters}: {report['blocked']} blocked, {report['warned']} warned{_replays(report)}"
     by_contract: dict[str, list[Report]] = {}
     for group in report["groups"][:_GROUPS_SHOWN]:
         owner = f", owner {group['owner']}" if group["owner"] else ""
@@ -36,7 +37,8 @@ def summary_text(report: Report) -> Iterator[str]:
         for group in groups:
             warned = f" ({group['warned']} warned)" if group["warned"] else ""
             cause = _bold(f"{group['field'] or '(record)'}: {group['rule']}")
-            yield f"  {group['count']:>{width}}  {cause}{warned}"
+            replays = _replays(group) if group.get("replayed") else ""
+            yield f"  {group['count']:>{width}}  {cause}{warned}{replays}"
             yield f"{indent}first seen {group['first_seen']}, last seen {group['last_seen']}"
             yield from (
                 printable(f"{indent}at {each['at']}: {each['message']}") for each in group["examples"]
@@ -45,10 +47,19 @@ def summary_text(report: Report) -> Iterator[str]:
         yield f"\nand {counted(more, 'smaller group')}: filter, or use --format json"
     if report["repeats"]:
         yield f"\nNot counted: {counted(report['repeats'], 'repeat')} of a source offset's dead letter."
-    yield from skipped_text(report["skipped"])
+    yield from skipped_text(report["skipped"], report.get("notes", ()))
 
 
-def skipped_text(skipped: Sequence[Report]) -> Iterator[str]:
+def _replays(counts: Report) -> str:
+    return (
+        f"; {counts['outstanding']} outstanding, {counts['replayed']} replayed"
+        if "replayed" in counts
+        else ""
+    )
+
+
+def skipped_text(skipped: Sequence[Report], notes: Sequence[str]) -> Iterator[str]:
+    yield from (printable(f"note: {note}") for note in notes)
     if skipped:
         yield f"\nSkipped {sum(entry['count'] for entry in skipped)}:"
     for entry in skipped:
@@ -59,11 +70,12 @@ def skipped_text(skipped: Sequence[Report]) -> Iterator[str]:
         yield f"           at {', '.join(places[:_PLACES_SHOWN])}{more}"
 
 
-def letter_text(shown: Shown) -> Iterator[str]:
+def letter_text(shown: Shown, replayed: bool | None = None) -> Iterator[str]:
     contract = f"{shown.contract_id} v{shown.contract_version}, model {shown.model}"
     yield _bold(f"at {shown.position}: {shown.action} {utc_stamp(shown.time_ms // 1000)} by {contract}")
     if source := shown.source:
-        yield printable(f"  from {source.topic} {source.partition}:{source.offset}")
+        fate = {True: ", replayed", False: ", outstanding", None: ""}[replayed]
+        yield printable(f"  from {source.topic} {source.partition}:{source.offset}{fate}")
     if shown.key is not None:
         yield printable(f"  key {shown.key}")
     yield from (printable(f"  header {name}: {value}") for name, value in shown.headers)
@@ -88,7 +100,14 @@ def replay_text(report: Report, destination: str) -> Iterator[str]:
     verb = "sent" if report["executed"] else "would be sent"
     letters = counted(report["dead_letters"], "dead letter")
     yield printable(f"covenant dlq replay [{contract}]: {letters}, {report['sent']} {verb} to {destination}")
-    yield from skipped_text(report["skipped"])
+    if "repaired" in report:
+        yield f"  {report['repaired']} of them repaired"
+    for example in () if report["executed"] else report.get("examples", ()):
+        yield f"\nat {example['at']}"
+        yield from (
+            printable(f"  {side:6}  {as_json(example[side])[:_RECORD_SHOWN]}") for side in ("before", "after")
+        )
+    yield from skipped_text(report["skipped"], report.get("notes", ()))
     if not report["executed"]:
         yield "\nThis was a dry run." + (" Add --execute to send them." if report["sent"] else "")
 

@@ -14,7 +14,9 @@ _SETTINGS = {"cleanup.policy": "compact"}
 """Each entry has a key of its own, so compaction keeps them all for ever."""
 
 
-def entry(source: SourcePosition, copy: SourcePosition, contract: Contract, now: str) -> tuple[bytes, bytes]:
+def entry(
+    source: SourcePosition, copy: SourcePosition, contract: Contract, now: str, repaired: bool = False
+) -> tuple[bytes, bytes]:
     """The value and the key."""
     value = {
         "ledger": LEDGER_VERSION,
@@ -24,8 +26,13 @@ def entry(source: SourcePosition, copy: SourcePosition, contract: Contract, now:
         "contract_version": contract.version,
         "contract_hash": contract.hash,
         "ts": now,
+        **({"repaired": True} if repaired else {}),
     }
     return orjson.dumps(value), orjson.dumps(tuple(source))
+
+
+def default_ledger(raw: str) -> str:
+    return f"{raw}.replayed"
 
 
 class Ledger:

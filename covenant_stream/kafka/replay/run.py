@@ -13,7 +13,7 @@ from covenant_stream.kafka.client.cluster import Cluster, Topic
 from covenant_stream.kafka.client.reader import whole_topic
 from covenant_stream.kafka.dead_letter_topic import from_topic, topic_letters
 from covenant_stream.kafka.replay.history import LatestValues, recover
-from covenant_stream.kafka.replay.ledger import Ledger
+from covenant_stream.kafka.replay.ledger import Ledger, default_ledger
 from covenant_stream.kafka.replay.sender import Item, Sender
 
 BLOCKED_AGAIN = "blocked_again"
@@ -24,7 +24,7 @@ def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | 
     """The outcome is left in `replay_filter`. Without `execute`, nothing is written or created."""
     if route.dlq_topic is None:
         raise CovenantError(f"this route's dead letters are in a file: run covenant dlq replay {route.dlq}")
-    ledger = Ledger(ledger_topic or f"{route.raw}.replayed")
+    ledger = Ledger(ledger_topic or default_ledger(route.raw))
     if ledger.name in (route.raw, *route.outputs):
         raise CovenantError(f"the ledger needs a topic of its own, not {ledger.name}")
     with ExitStack() as cleanup:
@@ -89,7 +89,7 @@ class _Replay:
             sent = [source for source, _ in due]
         else:
             sent = self._sender.send(due, lambda each, why: replay_filter.skip(each.letter, "refused", why))
-        replay_filter.sent += len(sent)
+        replay_filter.count_sent(map(dict(due).__getitem__, sent))
         for source in sent:
             self._ledger.add(source)
 

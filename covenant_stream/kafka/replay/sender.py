@@ -21,11 +21,11 @@ from covenant_stream.kafka.client.cluster import Topic
 from covenant_stream.kafka.delivery.writers import KNOCK_ON, PRODUCING, REFUSALS, batch_room
 from covenant_stream.kafka.replay.ledger import entry
 
+REPAIRED_HEADER = "covenant.repaired"
 _WAIT_SECONDS = 30.0
 _STUCK_SECONDS = 60.0
 """Longer than any step takes while the client heeds its timeouts."""
 _CLOSE_SECONDS = 5.0
-_ATTEMPTS = 3
 _AFTERMATH = {*KNOCK_ON, KafkaError._STATE}
 _TRANSACTION_MS = 20_000
 """How long a replay that was killed can hold up the gate, which reads only committed records."""
@@ -44,7 +44,11 @@ class Sender:
             "batch.size": batch_room(raw.max_bytes),
             "transaction.timeout.ms": _TRANSACTION_MS,
         }
-        self._producer = open_client(connection, Producer, defaults, {"transactional.id": ledger})
+        self._open_producer = partial(
+            open_client, connection, Producer, defaults, {"transactional.id": ledger}
+        )
+        self._producer = self._open_producer()
+        self._has_aborted = False
         self._call: Future[Any]
         self._in_time(self._initialise)
 
@@ -64,7 +68,7 @@ class Sender:
     def close(self) -> None:
         # A producer cannot be closed under a call. The broker aborts what that one leaves open.
         if self._call.done():
-            wait([in_background(self._close)], _CLOSE_SECONDS)
+            wait([in_background(self._close, self._producer)], _CLOSE_SECONDS)
 
     def _in_time(self, call: Callable[..., Result], *arguments: Any) -> Result:
         """After a broker restart, librdkafka's calls can ignore their timeouts for good."""
@@ -82,24 +86,26 @@ class Sender:
         except KafkaException as failure:
             raise self._failure(error_of(failure)) from failure
 
-    def _close(self) -> None:
+    def _close(self, producer: Producer) -> None:
         with suppress(KafkaException):
-            self._producer.abort_transaction(2.0)
+            producer.abort_transaction(2.0)
         with suppress(KafkaException):
-            self._producer.close()
+            producer.close()
 
     def _refusal(self, items: Sequence[Item]) -> str | None:
         """Why nothing was written, or None if all was."""
-        for _ in range(_ATTEMPTS):
-            if not (errors := self._in_time(self._attempt, items)):
-                return None
-            self._in_time(self._abort, errors)
-            if refusal := next((error for error in errors if error.code() in REFUSALS), None):
-                return refusal.str().removeprefix("Broker: ")
-            # An abort can leave the client's sequence numbers off, which one more abort mends.
-            if cause := next((error for error in errors if error.code() not in _AFTERMATH), None):
-                raise self._failure(cause)
-        raise self._failure(errors[0])
+        if self._has_aborted:
+            # It could give a new batch an aborted one's sequence number, which Kafka would drop in silence.
+            self.close()
+            self._producer, self._has_aborted = self._open_producer(), False
+            self._in_time(self._initialise)
+        if not (errors := self._in_time(self._attempt, items)):
+            return None
+        self._in_time(self._abort, errors)
+        self._has_aborted = True
+        if refusal := next((error for error in errors if error.code() in REFUSALS), None):
+            return refusal.str().removeprefix("Broker: ")
+        raise self._failure(next((error for error in errors if error.code() not in _AFTERMATH), errors[0]))
 
     def _attempt(self, items: Sequence[Item]) -> list[KafkaError]:
         """Empty if it committed. Otherwise the list goes on growing until the transaction is aborted."""
@@ -124,21 +130,23 @@ class Sender:
                     on_delivery=partial(delivered, source),
                     # The client reads 0 as "now"; 1 ms is the nearest that it can write.
                     timestamp=max(candidate.timestamp or 1, 0),
-                    headers=list(candidate.headers),
+                    headers=[*candidate.headers, *[(REPAIRED_HEADER, b"true")] * candidate.repaired],
                 )
             # After a refusal the rest wait for the abort, so there is no point in waiting for them.
             while self._producer.flush(0.05) and not errors:
                 pass
             if not errors:
-                self._commit(copies)
+                self._commit(copies, {source for source, candidate in items if candidate.repaired})
         except KafkaException as failure:
             errors.append(error_of(failure))
         return errors
 
-    def _commit(self, copies: list[tuple[SourcePosition, SourcePosition]]) -> None:
+    def _commit(
+        self, copies: list[tuple[SourcePosition, SourcePosition]], repaired: set[SourcePosition]
+    ) -> None:
         now = utc_stamp(int(time.time()))
         for source, copy in copies:
-            self._produce(self._ledger, *entry(source, copy, self._contract, now))
+            self._produce(self._ledger, *entry(source, copy, self._contract, now, source in repaired))
         self._producer.commit_transaction(_WAIT_SECONDS)
 
     def _produce(self, topic: str, value: bytes | None, key: bytes | None, **more: Any) -> None:
