@@ -6,7 +6,13 @@ from typing import Any
 from covenant_stream.contract.examples import BREAK_KEYS, EXAMPLE_KEYS
 from covenant_stream.contract.field_parsing import FIELD_KEYS
 from covenant_stream.contract.model import BLOCK, PASS, WARN
-from covenant_stream.contract.model_parsing import CHECK_KEYS, MODEL_KEYS, SLA_KEYS, THRESHOLD_KEYS
+from covenant_stream.contract.model_parsing import (
+    CHECK_KEYS,
+    COUNTABLE_RULES,
+    MODEL_KEYS,
+    SLA_KEYS,
+    THRESHOLD_KEYS,
+)
 from covenant_stream.contract.parsing import (
     CONSUMER_KEYS,
     CONTRACT_KEYS,
@@ -68,6 +74,10 @@ _TERMS: dict[str, tuple[JsonSchema, str]] = {
     "min_share": (_SHARE, "The least share of records that have the value."),
     "max_share": (_SHARE, "The greatest share of records that have the value."),
     "max_violation_rate": (_SHARE, "The greatest share of records that have a violation."),
+    "rules": (
+        _list_of({"enum": list(COUNTABLE_RULES)}, 1),
+        "The only rules that max_violation_rate counts. A record that breaks them is warned, not blocked.",
+    ),
     "min_rows": (_COUNT, "The fewest records."),
     "max_rows": (_COUNT, "The most records."),
     "freshness": (_DURATION, "The greatest age of the newest event."),
@@ -152,7 +162,7 @@ def editor_schema() -> JsonSchema:
     model = _section(
         MODEL_KEYS,
         ["fields"],
-        fields=(_named(_FIELD, 1), "The record's fields, by key."),
+        fields=(_named(_FIELD), "The record's fields, by key."),
         checks=(_list_of(_section(CHECK_KEYS, ["name", "expr"])), "Rules that span fields."),
         quality=(_list_of(_section(THRESHOLD_KEYS)), "Promises about many records."),
         examples=(_list_of(example), "Records that `covenant validate` tries."),

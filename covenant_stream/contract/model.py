@@ -130,6 +130,10 @@ class Threshold(NamedTuple):
     limit: Decimal
     field: str | None = None
     value: Any = None
+    rules: tuple[str, ...] = ()
+    """Of `max_violation_rate`: the only rules that it counts. A record that breaks them is only warned."""
+    on_violation: str = BLOCK
+    """Under `warn`, a breach fails no run."""
 
 
 class Sla(NamedTuple):
@@ -184,6 +188,11 @@ class Model:
     def root(self) -> Field:
         """The record itself, as an object field."""
         return Field("object", fields=self.fields, strict=self.strict, rules=self.rules)
+
+    @property
+    def tolerated(self) -> frozenset[tuple[str | None, str]]:
+        """The fields and rules that a threshold judges, so that they only warn. None is every field."""
+        return frozenset((each.field, rule) for each in self.quality for rule in each.rules)
 
     @property
     def has_unique_keys(self) -> bool:

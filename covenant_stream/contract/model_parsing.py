@@ -46,7 +46,8 @@ MEASURES = {
     "max_rows": (),
 }
 """Each quality measure, with the keys that say what it measures."""
-THRESHOLD_KEYS = ("field", "value", *MEASURES)
+THRESHOLD_KEYS = ("field", "value", "rules", "on_violation", *MEASURES)
+COUNTABLE_RULES = (*(rule.key for rule in RULES), "unique", "unique_together")
 
 
 def parse_model(name: str, section: Section) -> Model:
@@ -55,7 +56,7 @@ def parse_model(name: str, section: Section) -> Model:
     section.texts("tags")
     strict = section.flag("strict")
     root = Field("object", fields=parse_fields(section, strict), strict=strict)
-    if section.raw.get("fields") == {}:
+    if section.raw.get("fields") == {} and not (strict or "json_schema" in section):
         section.error("fields", "a model needs at least one field")
     event_time = section.text("event_time")
     if event_time is not None:
@@ -185,21 +186,39 @@ def _thresholds(section: Section, root: Field) -> list[Threshold]:
             typed_term(value, type_of(field))
         except TermError as error:
             section.error("value", str(error))
-    for key in ("field", "value"):
-        if measures and key in section and not any(key in MEASURES[measure] for measure in measures):
+    rules = _counted_rules(section, field)
+    by_rule = ("field", "rules") if rules else ()
+    takes = {
+        measure: by_rule if measure == "max_violation_rate" else MEASURES[measure] for measure in measures
+    }
+    for key in ("field", "value", "rules"):
+        if measures and key in section and not any(key in keys for keys in takes.values()):
             section.error(key, f"`{key}` means nothing to {measures[0]}")
     thresholds = []
-    for measure in measures:
-        needs = MEASURES[measure]
-        section.require(*needs)
+    for measure, keys in takes.items():
+        section.require(*MEASURES[measure])
         limit = section.whole(measure) if measure.endswith("_rows") else section.share(measure)
         if limit is not None:
             thresholds.append(
                 Threshold(
-                    measure, Decimal(limit), path if needs else None, value if "value" in needs else None
+                    measure,
+                    Decimal(limit),
+                    path if keys else None,
+                    value if "value" in keys else None,
+                    rules if "rules" in keys else (),
+                    section.choice("on_violation", (BLOCK, WARN)) or BLOCK,
                 )
             )
     return thresholds
+
+
+def _counted_rules(section: Section, field: Field | None) -> tuple[str, ...]:
+    rules = section.texts("rules") or ()
+    held = {rule.key for _, each in field.walk() for rule in each.rules} if field else set(COUNTABLE_RULES)
+    for rule in rules:
+        if rule not in held and not (field and field.unique and rule == "unique"):
+            section.error("rules", f"there is no rule {quoted(rule)} to count{suggestion(rule, held)}")
+    return tuple(sorted(set(rules)))
 
 
 def _parse_sla(section: Section, event_time: str | None) -> Sla:

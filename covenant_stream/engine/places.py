@@ -31,6 +31,12 @@ class Place:
     """A key's name; or, for an index or a map's key, whether it may be shown."""
     sensitive: bool = False
     order: int = 0
+    tolerated: frozenset[tuple[str | None, str]] = frozenset()
+    """See `Model.tolerated`."""
+
+    def stops(self, rule: str) -> bool:
+        """Whether a record that breaks this rule here is blocked."""
+        return self.blocks and self.tolerated.isdisjoint([(self.label, rule), (None, rule)])
 
     def of(self, field: Field, order: int) -> Place:
         """This place under the field's own settings, which also hold for all below it."""
@@ -70,7 +76,7 @@ class Place:
 
     def about_value(self, rule: str, complaint: str, hidden: bool = False) -> Reporter:
         """Reports `field "a" value 5 <complaint>`."""
-        label, blocks, order = self.label, self.blocks, self.order
+        label, blocks, order = self.label, self.stops(rule), self.order
         subject = f"field {as_json(label)} value"
         hidden = hidden or self.sensitive
 
@@ -94,6 +100,7 @@ class Place:
 
     def about_parts(self, rule: Rule, hidden: bool) -> Reporter:
         """Reports each of `Rule.faults` at its own path. `hidden` says that some part is sensitive."""
+        blocks = self.stops(rule.key)
 
         def report(found: list[Violation], value: Any, position: Position) -> None:
             for steps, complaint in rule.faults(value):
@@ -108,7 +115,7 @@ class Place:
                 message = (
                     f"field {as_json(path)} value {spoken} {complaint}" if path else f"the record {complaint}"
                 )
-                found.append(Violation(path, rule.key, message, shown, self.label, self.blocks, self.order))
+                found.append(Violation(path, rule.key, message, shown, self.label, blocks, self.order))
 
         return report
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.durations import format_duration
-from covenant_stream.contract.model import Model, Threshold, type_of
+from covenant_stream.contract.model import WARN, Model, Threshold, type_of
 from covenant_stream.contract.types import FIELD_TYPES, FieldType
 from covenant_stream.contract.values import epoch_ms
 from covenant_stream.contract.wording import as_json, counted
@@ -36,9 +36,12 @@ class Promise(NamedTuple):
 
     @property
     def clause(self) -> str:
-        _, path, value = self.question
-        subject = (f" of {path}" if path else "") + (f" = {value}" if value else "")
-        return f"{self.threshold.measure} {self.threshold.limit}{subject}"
+        test, path, value = self.question
+        subject = f" of {path}" if path else ""
+        if value:
+            subject += f" for {value}" if test == VIOLATING else f" = {value}"
+        action = " (warn)" if self.threshold.on_violation == WARN else ""
+        return f"{self.threshold.measure} {self.threshold.limit}{subject}{action}"
 
     @property
     def counts_rows(self) -> bool:
@@ -52,15 +55,14 @@ class Promise(NamedTuple):
         """A threshold that is exactly met holds. A share is unknown until at least one row is counted."""
         from fractions import Fraction
 
-        measure, limit, path, _ = self.threshold
+        measure, limit, path, *_ = self.threshold
         asked, shown = measured.asked[self.question], int if self.counts_rows else float
         if not (asked or self.counts_rows):
             return Standing(self.clause, measure, path, shown(limit), None, UNKNOWN)
         exact = Fraction(asked) if self.counts_rows else Fraction(measured.matched[self.question], asked)
         breached = exact < limit if self.is_floor else exact > limit
-        return Standing(
-            self.clause, measure, path, shown(limit), shown(exact), BREACHED if breached else HELD
-        )
+        state, warns = BREACHED if breached else HELD, self.threshold.on_violation == WARN
+        return Standing(self.clause, measure, path, shown(limit), shown(exact), state, warns=warns)
 
 
 class Standing(NamedTuple):
@@ -74,6 +76,11 @@ class Standing(NamedTuple):
     state: str
     model: str | None = None
     """Only where `select` chooses among several."""
+    warns: bool = False
+
+    @property
+    def fails(self) -> bool:
+        return self.state == BREACHED and not self.warns
 
     @property
     def finding(self) -> str:
@@ -87,7 +94,7 @@ class Standing(NamedTuple):
         return {
             key: value
             for key, value in self._asdict().items()
-            if key not in ("field", "model") or value is not None
+            if key not in ("field", "model", "warns") or value not in (None, False)
         }
 
 
@@ -154,6 +161,7 @@ class Meter:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.gauges: dict[Question, Gauge] = {}
+        self._by_rule: dict[Question, Threshold] = {}
         self.promises = list({each.clause: each for each in map(self._promise, model.quality)}.values())
         event_steps = model.root.locate(model.event_time or "") if model.sla.freshness_ms else None
         self.event_keys = tuple(name for name, _ in event_steps or ())
@@ -161,7 +169,7 @@ class Meter:
 
     @property
     def questions(self) -> list[Question]:
-        return [ANY_VIOLATION, *self.gauges] if self.promises else []
+        return [ANY_VIOLATION, *self.gauges, *self._by_rule] if self.promises else []
 
     def parts_of(self, outcome: Outcome) -> Iterator[tuple[Rows, list[int]]]:
         """The model's rows, whichever version passed them, with the indexes of those that have a verdict."""
@@ -171,9 +179,25 @@ class Meter:
                 found = [at for at, index in enumerate(part.indexes) if index in faulted] if faulted else []
                 yield part.rows, [at for at in found if not part.rows.is_tombstone(at)]
 
+    def count_rules(self, outcome: Outcome) -> Measured:
+        """The rows that break the rules which a threshold names."""
+        measured = Measured()
+        for question, threshold in self._by_rule.items():
+            broken = {
+                verdict.index
+                for verdict in outcome.verdicts
+                for each in verdict.violations
+                if each.rule in threshold.rules and threshold.field in (None, each.label)
+            }
+            for part in outcome.parts:
+                if part.scope.model is self.model:
+                    asked = part.rows.count - part.rows.tombstones
+                    measured.count(question, len(broken.intersection(part.indexes)), asked)
+        return measured
+
     def measure(self, outcome: Outcome, now_ms: int) -> Measured:
         """Tombstones are not rows. A row that cannot be read is one, with every field missing."""
-        measured = Measured()
+        measured = self.count_rules(outcome)
         paths = [*(gauge.keys for gauge in self.gauges.values()), *filter(None, [self.event_keys])]
         for rows, faulted in self.parts_of(outcome):
             measured.rows += rows.count
@@ -228,6 +252,10 @@ class Meter:
 
     def _promise(self, threshold: Threshold) -> Promise:
         path, wanted = threshold.field, threshold.value
+        if threshold.rules:
+            question = Question(VIOLATING, path or "", " or ".join(threshold.rules))
+            self._by_rule[question] = threshold
+            return Promise(threshold, question)
         if path is None or not (steps := self.model.root.locate(path)):
             return Promise(threshold, ANY_VIOLATION)
         if wanted is None:

@@ -12,7 +12,9 @@ class RecordCheck:
     """`check` gives the violations of a JSON value (see `natives`), in the contract's order."""
 
     def __init__(self, model: Model, policy: Policy) -> None:
-        root = Place(blocks=policy.on_violation == BLOCK, conceals=bool(model.sensitive))
+        root = Place(
+            blocks=policy.on_violation == BLOCK, conceals=bool(model.sensitive), tolerated=model.tolerated
+        )
         self.check, self.source, self.places = compile_fields(model.root, root)
         self.places[()] = root
 

@@ -106,7 +106,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return self.within_budget and all(promise.state != BREACHED for promise in self.promises)
+        return self.within_budget and not any(promise.fails for promise in self.promises)
 
     @property
     def within_budget(self) -> bool:
@@ -119,8 +119,9 @@ class Report:
 
     @property
     def status(self) -> str:
-        """`warn` is a pass with a doubt, or with violations that were under `warn` or within the budget."""
-        return "fail" if not self.passed else "warn" if self.violations or self.in_doubt else "pass"
+        """`warn` is a pass with a doubt, or with faults that were under `warn` or within the budget."""
+        faulty = self.violations or any(promise.state == BREACHED for promise in self.promises)
+        return "fail" if not self.passed else "warn" if faulty or self.in_doubt else "pass"
 
     def as_json(self) -> dict[str, Any]:
         contract = self.contract

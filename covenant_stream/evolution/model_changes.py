@@ -195,16 +195,19 @@ def _is_floor(measure: str) -> bool:
     return measure.startswith("min_")
 
 
-def _strictest(model: Model) -> dict[tuple[str, str | None, bytes], Threshold]:
+def _strictest(model: Model) -> dict[tuple[str, str | None, bytes, tuple[str, ...], str], Threshold]:
     loosest_first = sorted(
         model.quality, key=lambda each: each.limit * (1 if _is_floor(each.measure) else -1)
     )
-    return {(each.measure, each.field, value_key(each.value)): each for each in loosest_first}
+    return {
+        (each.measure, each.field, value_key(each.value), each.rules, each.on_violation): each
+        for each in loosest_first
+    }
 
 
 def _quality_changes(old: Model, new: Model, site: Site) -> Iterator[Change]:
-    for (measure, path, _), before, after in paired(_strictest(old), _strictest(new)):
-        name, at = measure, site
+    for (measure, path, _, rules, action), before, after in paired(_strictest(old), _strictest(new)):
+        name, at = measure + (f" for {' or '.join(rules)}" if rules else ""), site
         if path is not None:
             routes = [resolve(model.root, path) for model in (old, new)]
             at = site._replace(keys=routes[before is None].keys, label=path)
@@ -213,6 +216,12 @@ def _quality_changes(old: Model, new: Model, site: Site) -> Iterator[Change]:
             if value is not None:
                 hidden = any(field.sensitive for route in routes for field in route.fields)
                 name += f" = {HIDDEN if hidden else quoted(value)}"
+        if action != BLOCK:
+            name += f" ({action})"
+        if rules and before is None:
+            yield loosening(at, f"{name} added, so a record that breaks the rule is only warned")
+        elif rules and after is None:
+            yield tightening(at, f"{name} removed, so a record that breaks the rule is no longer only warned")
         limits = (each.limit if each else None for each in (before, after))
         yield from _limit_changes(at, name, next(limits), next(limits), str, _is_floor(measure))
 

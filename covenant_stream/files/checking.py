@@ -143,6 +143,7 @@ class SourceCheck:
             if is_table:
                 from covenant_stream.files.columns.measure import measure_table
 
+                measured.add(meter.count_rules(outcome))
                 for rows, faulted in meter.parts_of(outcome):
                     # A column's fault is reported once, but it is in every row.
                     measured.add(

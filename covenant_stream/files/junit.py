@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 from covenant_stream.contract.model import EVERY_MODEL
 from covenant_stream.contract.wording import counted, printable
-from covenant_stream.engine.quality import BREACHED
 from covenant_stream.engine.report import Report
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
@@ -60,6 +59,6 @@ def _add_suite(root: ElementTree.Element, report: Report) -> None:
         detail.text = "\n".join(map(_text, [summary, *messages]))
     for promise in report.promises:
         case = add_case(promise.model, promise.clause)
-        if promise.state == BREACHED:
+        if promise.fails:
             ElementTree.SubElement(case, "failure", message=promise.finding, type=promise.term)
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_text, str(report).split("\n")))

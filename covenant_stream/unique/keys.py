@@ -75,7 +75,7 @@ class UniqueKey:
 
     def __init__(self, rule: str, parts: Sequence[_KeyPart], place: Place, order: int, scope: Scope) -> None:
         self.scope = scope
-        self.rule, self.parts, self.blocks, self._order = rule, parts, place.blocks, order
+        self.rule, self.parts, self.blocks, self._order = rule, parts, place.stops(rule), order
         self.label = ", ".join(part.place.label for part in parts)
         # Sorted, so that listing a composite key's fields in another order keeps its claims.
         self._sorted_parts = sorted(parts, key=lambda part: part.keys)

@@ -171,6 +171,18 @@ CASES = [
     ("Threshold.measure", quality(SHARE, SHARE.replace("max", "min")), f"{RC}, {RP}", f"{RC}, {RP}"),
     ("Threshold.field", quality(SHARE, SHARE.replace(": a", ": b")), f"{RC}, {RP}", f"{RC}, {RP}"),
     ("Threshold.value", quality(SHARE, SHARE.replace(": x", ": y")), f"{RC}, {RP}", f"{RC}, {RP}"),
+    (
+        "Threshold.rules",
+        quality("", "{rules: [unique], max_violation_rate: 0.1}"),
+        f"{RC}, {RP}",
+        f"{RP}, {RC}",
+    ),
+    (
+        "Threshold.on_violation",
+        quality("{min_rows: 1}", "{min_rows: 1, on_violation: warn}"),
+        f"{RC}, {RP}",
+        f"{RC}, {RP}",
+    ),
     ("Model.sla", sla("freshness: 1h", "freshness: PT60M"), PROSE, PROSE),
     ("Sla.freshness_ms", sla("freshness: 1h", "freshness: 2h"), RC, RP),
     ("Sla.late_data_window_ms", sla("", "late_data_window: 6h"), RP, RC),

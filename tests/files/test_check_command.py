@@ -125,7 +125,7 @@ def test_a_contract_with_unenforced_terms_gives_a_partial_report():
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "type": "object",
-        "properties": {"n": {"type": "integer", "not": {"const": 5}}},
+        "properties": {"n": {"type": "integer", "$ref": "https://example.com/n.json"}},
     }
     report = check([{"n": 1}], parse_contract(json.dumps(schema), allow_unenforced=True))
     assert str(report).startswith("PASS (partial)")
