@@ -91,12 +91,13 @@ def command(
     older = [
         load_contract(path, allow_unenforced=settings["allow_unenforced"]) for path in settings["also_accept"]
     ]
-    consumer = None
+    consumer, unread = None, []
     if settings["as_consumer"]:
         from covenant_stream.evolution.manifests import load_manifest
-        from covenant_stream.evolution.narrowing import narrow_contract
+        from covenant_stream.evolution.narrowing import narrow_contract, unread_notes
 
         manifest = load_manifest(settings["as_consumer"])
+        unread = unread_notes(contract, manifest, model)
         contract, consumer = narrow_contract(contract, manifest, model), manifest.id
         older = [narrow_contract(each, manifest, model) for each in older]
     if junit:
@@ -111,6 +112,7 @@ def command(
     share_budget(reports, settings["max_violations"])
     for report in reports:
         report.as_consumer = consumer
+        report.notes += unread
     if junit:
         junit.write_bytes(_junit(reports))
     if output_format == "human":

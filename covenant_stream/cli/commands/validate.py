@@ -31,6 +31,8 @@ def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str)
     contract's shape.
     """
     results = [(str(path), *_lint(path, allow_unenforced)) for given in paths for path in _files(given)]
+    contracts = [contract for _, contract, _ in results if contract]
+    results += [(source, None, found) for path in paths for source, found in _manifests(path, contracts)]
     malformed = [(source, found) for source, _, found in results if any(one.malformed for one in found)]
     if output_format == "json":
         click.echo(as_json([_as_entry(source, one) for source, _, found in results for one in found]))
@@ -43,6 +45,15 @@ def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str)
             "\n".join(str(ContractError(source, found)) for source, found in malformed)
         )
     return 0 if all(contract for _, contract, _ in results) else 1
+
+
+def _manifests(path: Path, contracts: list[Contract]) -> Iterator[tuple[str, list[Finding]]]:
+    """A folder's manifests that do not hold against these contracts."""
+    if path.is_dir():
+        from covenant_stream.cli.catalog import faulty_manifests
+        from covenant_stream.evolution.sources import read_tree
+
+        yield from faulty_manifests(read_tree(str(path)), contracts)
 
 
 def _files(path: Path) -> Iterator[Path]:
