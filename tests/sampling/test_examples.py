@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 from covenant_stream.contract.findings import ContractError
 from covenant_stream.contract.loading import load_contract
 from covenant_stream.sampling.examples import run_examples
-from tests.support.cli import ROOT
-from tests.support.contracts import contract_of
+from tests.support.cli import ROOT, covenant
+from tests.support.contracts import contract_of, contract_text
 
 FIELDS = (
     "t: {type: string}, a: {type: array, items: {type: decimal, min: 0, scale: 1}}, at: {type: timestamp}"
@@ -72,3 +74,12 @@ def test_the_shipped_examples_hold():
     contract = load_contract(ROOT / "contracts/payments.yaml")
     assert contract.models["created"].examples
     assert run_examples(contract) == []
+
+
+def test_validate_runs_examples_and_names_the_file_at_fault(tmp_path):
+    (tmp_path / "a.yaml").write_text(contract_text(model="examples: [{record: {a: 1}}]"))
+    (tmp_path / "b.yaml").write_text(contract_text(top="imports: [t.yaml]"))
+    (tmp_path / "t.yaml").write_text("types:\n  t: {type: string, min: 1}")
+    done = covenant("validate", tmp_path / "a.yaml", tmp_path / "b.yaml", "--format", "json")
+    places = [(each["file"], each["line"]) for each in json.loads(done.stdout)]
+    assert (done.returncode, places) == (1, [(str(tmp_path / "a.yaml"), 6), (str(tmp_path / "t.yaml"), 2)])

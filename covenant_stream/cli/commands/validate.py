@@ -25,10 +25,10 @@ Examples:
 @allow_unenforced_flag
 @format_flag("human", "json")
 def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str) -> int:
-    """Report everything that is wrong with contracts.
+    """Report everything that is wrong with contracts, and run their examples.
 
-    A PATH is a file or a folder. Exits 1 if a contract cannot be enforced, and 2 if a file does not have a
-    contract's shape.
+    A PATH is a file or a folder. Exits 1 if a contract cannot be enforced or an example is wrong, and 2 if a
+    file does not have a contract's shape.
     """
     results = [(str(path), *_lint(path, allow_unenforced)) for given in paths for path in _files(given)]
     contracts = [contract for _, contract, _ in results if contract]
@@ -72,13 +72,19 @@ def _files(path: Path) -> Iterator[Path]:
 
 def _lint(path: Path, allow_unenforced: bool) -> tuple[Contract | None, list[Finding]]:
     try:
-        return lint_contract(read_source(path), str(path), allow_unenforced=allow_unenforced)
+        contract, findings = lint_contract(read_source(path), str(path), allow_unenforced=allow_unenforced)
     except ContractError as error:
         return None, error.findings
+    if contract and any(model.examples for model in contract.models.values()):
+        from covenant_stream.sampling.examples import run_examples
+
+        findings += run_examples(contract)
+    return None if any(each.level == "error" for each in findings) else contract, findings
 
 
 def _as_entry(source: str, finding: Finding) -> dict[str, object]:
     entry = {"level": finding.level, "path": finding.path, "message": finding.message, "file": source}
+    entry |= {"file": finding.file} if finding.file else {}
     return {**entry, "line": finding.line} if finding.line else dict(entry)
 
 
