@@ -3,6 +3,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from unittest.mock import Mock
@@ -11,6 +12,7 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pydantic
 import pytest
 
 import covenant_stream
@@ -133,3 +135,34 @@ def test_the_guides_examples_run_and_name_the_whole_surface(monkeypatch):
         names["send"](producer, order | {"amount_cents": -1})
     assert producer.produce.call_count == 2
     assert [name for name in covenant_stream.__all__ if f"`{name}" not in guide] == []
+
+
+def test_a_dataclass_is_judged_as_its_fields():
+    @dataclass(slots=True)
+    class Row:
+        id: int
+        state: str
+        tags: list
+        at: datetime
+
+    instances = [Row(**row) for row in ROWS]
+    assert check(instances, CONTRACT).per_rule == check(ROWS, CONTRACT).per_rule != {}
+    assert Validator(CONTRACT).split(instances).clean[0] is instances[0]
+    instances[0].tags = [Row]
+    assert [each.rule for each in Validator(CONTRACT).judge(instances[0]).violations] == ["type_mismatch"]
+
+
+def test_a_pydantic_model_is_judged_as_the_json_that_it_writes():
+    class Row(pydantic.BaseModel, serialize_by_alias=True):
+        number: int = pydantic.Field(serialization_alias="id")
+        at: object = AT
+
+    def rules(record):
+        return [each.rule for each in Validator(CONTRACT).judge(record).violations]
+
+    naive = Row(number=1, at=AT.replace(tzinfo=None))
+    assert rules(Row(number=1)) == []
+    assert rules(naive) == rules(naive.model_dump_json()) == ["type_mismatch"]
+    assert rules(Row(number=1, at=object())) == ["record_not_object"]
+    with pytest.raises(TypeError, match="iterable of records"):
+        check(naive, CONTRACT)

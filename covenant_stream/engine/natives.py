@@ -6,13 +6,14 @@ with str keys, or an `Opaque`. Classes are exact: no subclasses.
 
 import math
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from covenant_stream.engine.reading import MAX_DEPTH, TOO_DEEP
+from covenant_stream.engine.reading import MAX_DEPTH, TOO_DEEP, Unreadable, read_json
 
 
 class Opaque:
@@ -86,12 +87,30 @@ def _other(value: Any, depth: int) -> Any:
         return value.isoformat()
     if isinstance(value, UUID):
         return str(value)
+    if is_pydantic(value):
+        return _as_pydantic_writes(value, depth)
+    if is_dataclass(value) and not isinstance(value, type):
+        present = (each.name for each in fields(value) if hasattr(value, each.name))
+        return _convert({name: getattr(value, name) for name in present}, depth)
     # NumPy's scalars and arrays.
     if getattr(value, "ndim", 0) == 1:
         return _convert(list(value), depth)
     if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
         return _convert(plain, depth)
     return Opaque(f"<{type(value).__name__}>")
+
+
+def is_pydantic(value: Any) -> bool:
+    return hasattr(type(value), "model_dump_json")
+
+
+def _as_pydantic_writes(model: Any, depth: int) -> Any:
+    """Its own serializers and aliases decide what a producer sends, so that is what is judged."""
+    try:
+        written = read_json(model.model_dump_json(warnings=False).encode())
+    except (ValueError, RuntimeError):
+        return Opaque(f"<{type(model).__name__} that cannot be written as JSON>")
+    return Opaque(written.reason) if type(written) is Unreadable else _convert(written, depth)
 
 
 def _text(value: str) -> str | Opaque:

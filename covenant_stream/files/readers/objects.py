@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from covenant_stream.engine.natives import json_value
+from covenant_stream.engine.natives import is_pydantic, json_value
 from covenant_stream.engine.reading import read_json
 
 BATCH_RECORDS = 1000
@@ -16,7 +16,9 @@ def is_frame(data: Any) -> bool:
 
 def in_batches(records: Any, size: int = BATCH_RECORDS) -> Iterator[list[Any]]:
     """Refuses what would iterate as something other than records."""
-    is_one_thing = isinstance(records, str | bytes | bytearray | Mapping) or is_frame(records)
+    is_one_thing = (
+        isinstance(records, str | bytes | bytearray | Mapping) or is_frame(records) or is_pydantic(records)
+    )
     if is_one_thing or not isinstance(records, Iterable):
         hint = "; collect it first" if hasattr(records, "collect") else ""
         raise TypeError(f"expected an iterable of records, not a {type(records).__name__}{hint}")
