@@ -59,6 +59,10 @@ class Batch:
     keys: Sequence[bytes | None] | None = None
     """Each of these two is None for an input that has none, such as a pipe."""
 
+    def subset(self, indexes: Sequence[int]) -> "Batch":
+        payloads, headers, keys = (picked(each, indexes) for each in (self.payloads, self.headers, self.keys))
+        return Batch(payloads, self.origins.subset(indexes), headers, keys)
+
 
 @dataclass(slots=True)
 class Decoded:

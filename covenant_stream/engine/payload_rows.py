@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from covenant_stream.contract.model import Field, Model
-from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized, picked
+from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized
 from covenant_stream.engine.fast.prover import Prover, TextProof
 from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.reading import Unreadable, bounded, needs_exact_digits, read_json
@@ -18,10 +18,7 @@ class _PayloadRows(Rows):
 
     def _sub_batch(self, indexes: Sequence[int]) -> Batch:
         batch = self.batch
-        payloads, headers, keys = (
-            picked(each, indexes) for each in (batch.payloads, batch.headers, batch.keys)
-        )
-        return Batch(payloads, batch.origins.subset(indexes), headers, keys)
+        return (Batch(batch.payloads, batch.origins) if isinstance(batch, Lines) else batch).subset(indexes)
 
     def is_tombstone(self, index: int) -> bool:
         return self.batch.payloads[index] is None

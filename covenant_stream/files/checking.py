@@ -15,6 +15,7 @@ from covenant_stream.engine.quality import Measured, Meter
 from covenant_stream.engine.report import Report
 from covenant_stream.engine.rows import Values
 from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.workload import HeavyBatchError, in_pieces
 from covenant_stream.files.hints import hint_for
 from covenant_stream.files.inputs import shown_name
 from covenant_stream.files.partitions import open_for_models
@@ -101,13 +102,32 @@ class SourceCheck:
         report.snapshot_id = None if is_part else source.snapshot_id
 
     def feed(self, chunk: Chunk) -> None:
+        try:
+            self._feed(chunk)
+            return
+        except HeavyBatchError as heavy:
+            fitting = heavy.fitting
+        if isinstance(chunk, bytes):
+            in_pieces(chunk.split(b"\n")[:-1], lambda lines: self._feed(b"\n".join([*lines, b""])), fitting)
+        elif isinstance(chunk, Table):
+            in_pieces(range(len(chunk.batch)), lambda rows: self._feed(chunk.only(rows)), fitting)
+        elif isinstance(chunk, list):
+            in_pieces(chunk, self._feed, fitting)
+
+    def _feed(self, chunk: Chunk) -> None:
         report, judge = self.report, self._judge.plain
         faulty = self._report_columns(chunk) if isinstance(chunk, Table) and self._has_one_model else ()
-        outcome = self._judge.judge(judge_input(chunk, judge.root, report.rows, self._now_ms, faulty))
+        outcome = self._judge.judge(
+            judge_input(chunk, judge.root, report.rows, self._now_ms, faulty), divisible=True
+        )
         self._count(outcome, isinstance(chunk, Table), faulty)
 
     def feed_records(self, batch: Batch) -> None:
-        outcome = self._decoders.patiently(partial(self._judge.judge, batch))
+        count = len(batch.payloads)
+        in_pieces(range(count), lambda rows: self._feed_records(batch.subset(rows)), count or 1)
+
+    def _feed_records(self, batch: Batch) -> None:
+        outcome = self._decoders.patiently(partial(self._judge.judge, batch, divisible=True))
         for part in outcome.parts:
             empty = (at for at in range(part.rows.count) if part.rows.is_tombstone(at))
             self._valueless += len({*empty, *part.rows.decoded.unjudged} - part.ceded)

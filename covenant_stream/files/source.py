@@ -39,6 +39,10 @@ class Table:
     def is_text(self) -> bool:
         return self.decimal_mark is not None
 
+    def only(self, rows: range) -> Table:
+        unreadable = {at - rows.start: reason for at, reason in self.unreadable.items() if at in rows}
+        return Table(self.batch.slice(rows.start, len(rows)), self.decimal_mark, unreadable)
+
 
 Chunk = bytes | Oversized | list[Any] | Table
 """Bytes are a run of JSON lines, as `LineSplitter` gives them. A list holds JSON values."""

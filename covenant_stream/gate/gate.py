@@ -112,16 +112,22 @@ class Gate:
             self._announce_shadow()
         return self._reload(force)
 
-    def judge(self, batch: Batch | Lines, refused: Mapping[int, str] | None = None) -> Outcome:
+    def judge(
+        self, batch: Batch | Lines, refused: Mapping[int, str] | None = None, divisible: bool = False
+    ) -> Outcome:
         """May raise `UnavailableError`, in which case nothing was staged or counted.
 
         `refused` has the records that their destination will not take, by index, with the reason.
+        A `divisible` batch may be turned away with `HeavyBatchError`, which also leaves no trace.
         """
         if self.hold:
             raise UnavailableError(self.hold)
         try:
             started = time.perf_counter()
-            judgement = self._judge.examine(batch)
+            judgement = self._judge.examine(batch, divisible)
+            seconds = time.perf_counter() - started
+            candidate = self._shadow.judge(batch, divisible) if self._shadow else None
+            started = time.perf_counter() - seconds
             for index, reason in (refused or {}).items():
                 judgement.refuse(index, reason)
             for observer in self._observers:
@@ -131,6 +137,8 @@ class Gate:
             self._settled_at = time.monotonic() + _SETTLE_SECONDS
             raise
         self._count(batch, outcome, time.perf_counter() - started)
+        if self._shadow and candidate:
+            self._shadow.compare(candidate, outcome, self._pending[-1])
         return outcome
 
     def commit(self) -> None:
@@ -289,5 +297,3 @@ class Gate:
         for note in sorted(outcome.unjudged - self._unjudged):
             self._unjudged.add(note)
             log.warning("%s: %s", self.contract.id, note)
-        if self._shadow:
-            self._shadow.compare(batch, outcome, tally)

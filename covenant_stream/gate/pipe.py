@@ -132,7 +132,7 @@ class Pipe:
 
     def _judge(self, run: bytes | Oversized) -> tuple[Lines, Outcome]:
         lines = Lines(run, self._rows, now_ms())
-        return lines, self._gate.judge(lines)
+        return lines, self._gate.judge(lines, divisible=True)
 
     def _patiently(self, attempt: Callable[[], Result]) -> Result:
         """Wait out an outage, or a hold on the gate, without reading on."""

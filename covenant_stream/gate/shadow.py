@@ -44,12 +44,14 @@ class Shadow:
         log.info("shadow contract reloaded: %s v%s", self.contract.id, self.contract.version)
         return True
 
-    def compare(self, batch: Input, live: Outcome, tally: Tally) -> None:
+    def judge(self, batch: Input, divisible: bool) -> Outcome | None:
         try:
-            outcome = self._judge.judge(batch)
+            return self._judge.judge(batch, divisible)
         except UnavailableError:
             # The live contract had all that it needed, and must not wait for its shadow.
-            return
+            return None
+
+    def compare(self, outcome: Outcome, live: Outcome, tally: Tally) -> None:
         found: dict[int, list[tuple[Violation, bool]]] = {
             verdict.index: [(violation, violation.blocks) for violation in verdict.violations]
             for verdict in outcome.verdicts

@@ -27,7 +27,8 @@ FETCHING: Mapping[str, Any] = {
     "fetch.queue.backoff.ms": 10,
     "fetch.error.backoff.ms": 100,
     "queued.min.messages": 30_000,
-    "queued.max.messages.kbytes": 16_384,
+    # Also the most that one fetch brings, before it is decompressed.
+    "queued.max.messages.kbytes": 4096,
 }
 
 Ranges = Mapping[int, range]

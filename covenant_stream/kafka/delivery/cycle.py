@@ -7,6 +7,8 @@ from covenant_stream.kafka.client.records import Outgoing, Records
 
 MAX_CYCLE_BYTES = 32 << 20
 _MAX_BACKLOG_BATCHES = 50
+_MAX_BATCH_BYTES = 2 << 20
+"""Parsed, JSON can take thirty times its size."""
 
 
 @dataclass(slots=True)
@@ -31,6 +33,11 @@ class Cycle:
         self.ends.update(records.ends)
         self.count += len(records)
         self.size += records.size
+
+    def hold(self, dead_letters: list[Outgoing]) -> None:
+        """They count towards the cycle's size, as an envelope can be far larger than its record."""
+        self.dead_letters += dead_letters
+        self.size += sum(len(envelope or b"") for envelope, *_ in dead_letters)
 
 
 class Backlog:
@@ -67,6 +74,7 @@ class Backlog:
 
     def take(self, most: int) -> Records:
         records = self._batches.popleft()
+        most = min(most, records.count_within(_MAX_BATCH_BYTES))
         if len(records) > most:
             records, rest = records.split(most)
             self._batches.appendleft(rest)

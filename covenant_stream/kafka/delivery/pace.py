@@ -17,7 +17,7 @@ _CAUTION_SECONDS = 60.0
 class Pace:
     """Keeps batches and cycles small enough to finish in time, and no smaller.
 
-    It owns two limits, in records. The batch limit follows the time that judging takes, and the cycle
+    It owns two limits, in records. The batch limit follows the work that judging takes, and the cycle
     limit follows how commits go. The session asks for `room_in` a cycle, and reports each result.
     """
 
@@ -41,6 +41,9 @@ class Pace:
             self._batch_limit = max(int(count * _BATCH_SECONDS / seconds), 1)
         elif count == self._batch_limit and seconds < _BATCH_SECONDS:
             self._batch_limit *= 2
+
+    def too_heavy(self, fitting: int) -> None:
+        self._batch_limit = fitting
 
     def committed(self, cycle: Cycle) -> None:
         now = self._clock.monotonic()

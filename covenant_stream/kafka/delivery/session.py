@@ -31,6 +31,7 @@ from collections.abc import Callable, Collection
 from enum import Enum, auto
 
 from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.workload import HeavyBatchError
 from covenant_stream.errors import UnavailableError
 from covenant_stream.gate.gate import Gate
 from covenant_stream.kafka.client.records import Records
@@ -304,7 +305,12 @@ class Session:
             self._writer.reset()
         records = self._backlog.take(self.pace.room_in(self._cycle))
         now_ms, started = self._clock.now_ms(), self._clock.monotonic()
-        outcome = self._judge(records, now_ms) if records else None
+        try:
+            outcome = self._judge(records, now_ms) if records else None
+        except HeavyBatchError as heavy:
+            self._backlog.put_back([records])
+            self.pace.too_heavy(heavy.fitting)
+            return
         judged = self._clock.monotonic()
         self.pace.judged(len(records), judged - started)
         self._setbacks.end_wait()
@@ -317,12 +323,12 @@ class Session:
             verdicts, dispatcher = outcome.verdicts, self._dispatcher
             dispatcher.forward(records, verdicts)
             dispatcher.warn_if_past_retention(records, verdicts, now_ms)
-            cycle.dead_letters += dispatcher.dead_letters(records, verdicts, self._gate.envelopes, now_ms)
+            cycle.hold(dispatcher.dead_letters(records, verdicts, self._gate.envelopes, now_ms))
 
     def _judge(self, records: Records, now_ms: int) -> Outcome:
         try:
             refused = self._dispatcher.refusals(records, now_ms)
-            return self._gate.judge(records.batch(now_ms), refused)
+            return self._gate.judge(records.batch(now_ms), refused, divisible=True)
         except UnavailableError:
             self._backlog.put_back([records])
             raise
