@@ -95,4 +95,13 @@ def _describe(source: str, contract: Contract | None, findings: list[Finding]) -
     else:
         remarks = counted(len(findings), "warning") if findings else "no findings"
         verdict = f"OK {contract.id} v{contract.version} — {remarks}."
+        findings = [*findings, *_notes_on_speed(contract)]
     return "\n".join([*(finding.describe(source) for finding in findings), printable(verdict)])
+
+
+def _notes_on_speed(contract: Contract) -> list[Finding]:
+    from covenant_stream.engine.slow_terms import slow_terms
+
+    return [
+        Finding("note", path, message, contract.lines.get(path)) for path, message in slow_terms(contract)
+    ]
