@@ -7,9 +7,7 @@ from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.engine.batch import Batch, Headers, Origins
 from covenant_stream.engine.reading import Unreadable, read_json
 from covenant_stream.formats.decoders import Decoders
-from covenant_stream.formats.wire import PREFIX_BYTES, SCHEMA_HEADER, Schema, schema_id
-
-_KEY_SCHEMA_HEADER = "__key_schema_id"
+from covenant_stream.formats.wire import KEY_HEADER, PREFIX_BYTES, VALUE_HEADER, Schema, schema_id
 
 
 class Rewriter:
@@ -21,7 +19,7 @@ class Rewriter:
 
     def key_as_json(self, key: bytes, headers: Headers) -> bytes:
         """A key that is not framed, or cannot be read, stays as it is."""
-        framing = [(SCHEMA_HEADER, value) for name, value in headers if name == _KEY_SCHEMA_HEADER]
+        framing = [(VALUE_HEADER, value) for name, value in headers if name == KEY_HEADER]
         record, text = (
             self._read(key, framing) if self._decoder and (framing or key[:1] == b"\0") else (None, key)
         )
@@ -71,7 +69,7 @@ class Rewriter:
 
     def _framing(self, payload: bytes, headers: Headers) -> tuple[bytes, Schema] | None:
         """The bytes before the record, and its schema."""
-        header = dict(headers).get(SCHEMA_HEADER)
+        header = dict(headers).get(VALUE_HEADER)
         if self._decoder is None or not (header or payload[:1] == b"\0"):
             return None
         prefix = b"" if header else payload[:PREFIX_BYTES]
