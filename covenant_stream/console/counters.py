@@ -2,16 +2,15 @@
 
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from covenant_stream.console.readings import Clause, Flow, MetricsSource, Reading, StatsSource
-from covenant_stream.engine.quality import UNKNOWN
+from covenant_stream.console.history import BlockedShare, History
+from covenant_stream.console.readings import Cause, Flow, MetricsSource, Reading, RouteReading, StatsSource
 from covenant_stream.errors import CovenantError
 
-LONGEST_WINDOW_SECONDS = 3 * 3600
-_POINTS = 60
+_STALE_SECONDS = 10
 
 
 class Counters:
@@ -21,81 +20,92 @@ class Counters:
         self._sources = sources
         self._lock = threading.Lock()
         self._latest: dict[str, dict[str, Reading]] = {}
-        self._flows: dict[str, deque[Flow]] = defaultdict(lambda: deque(maxlen=LONGEST_WINDOW_SECONDS))
+        self._histories: dict[str, History] = defaultdict(History)
+        self._shares: dict[tuple[str, str], BlockedShare] = defaultdict(BlockedShare)
         self._polled = time.time()
         self.problems: dict[str, str | None] = dict.fromkeys(source.name for source in sources)
 
     def poll(self) -> None:
-        fresh, problems = {}, dict.fromkeys(self.problems)
+        answers, problems = {}, dict.fromkeys(self.problems)
         for source in self._sources:
             try:
-                fresh[source.name] = source.read()
+                readings = source.read()
             except CovenantError as error:
                 problems[source.name] = str(error)
+            else:
+                answers[source.name] = {
+                    contract_id: each.gone_stale() if time.time() - each.taken > _STALE_SECONDS else each
+                    for contract_id, each in readings.items()
+                }
         with self._lock:
-            self._record(fresh, time.time())
+            self._record(answers, time.time())
             # A gate that is down keeps its last counts, so that the totals do not jump back.
-            for name in self._latest.keys() - fresh.keys():
-                for reading in self._latest[name].values():
-                    reading.clauses = [Clause(clause.name, UNKNOWN) for clause in reading.clauses]
-            self._latest.update(fresh)
+            for name in self._latest.keys() - answers.keys():
+                answers[name] = {key: each.gone_stale() for key, each in self._latest[name].items()}
+            self._latest.update(answers)
             self.problems = problems
 
-    def contract_ids(self) -> set[str]:
+    def readings(self) -> dict[str, list[Reading]]:
+        """By contract, one for each gate."""
+        found: dict[str, list[Reading]] = {}
         with self._lock:
-            return {contract_id for readings in self._latest.values() for contract_id in readings}
+            for readings in self._latest.values():
+                for contract_id, reading in readings.items():
+                    found.setdefault(contract_id, []).append(reading)
+        return found
 
-    def readings(self, contract_id: str) -> list[Reading]:
+    def blocked_share(self, contract_id: str, route: str) -> float | None:
         with self._lock:
-            return [each[contract_id] for each in self._latest.values() if contract_id in each]
+            return self._shares[contract_id, route].value
 
     def span(self, contract_id: str) -> float:
         """The seconds that its history covers."""
         with self._lock:
-            flows = self._flows.get(contract_id)
-            return flows[-1].end - flows[0].end if flows else 0
+            start = self._histories[contract_id].start
+            return 0 if start is None else self._polled - start
 
     def series(self, contract_id: str, window: int) -> list[dict[str, Any]]:
-        """The chart's points, up to the last reading. A point with no reading has the rate None, not 0."""
         with self._lock:
-            flows = list(self._flows.get(contract_id, ()))
-        if not flows:
-            return []
-        step = max(window // _POINTS, 2)
-        last = int(flows[-1].end // step)
-        sums = {slot: [0.0, 0.0, 0.0] for slot in range(last - window // step + 1, last + 1)}
-        for flow in flows:
-            if (totals := sums.get(int(flow.end // step))) is not None:
-                totals[:] = map(sum, zip(totals, flow[1:], strict=True))
-        return [
-            {
-                "time": slot * step,
-                "rate": records / seconds if seconds else None,
-                "blocked_share": blocked / records if records else None,
-            }
-            for slot, (seconds, records, blocked) in sums.items()
-        ]
+            return self._histories[contract_id].series(self._polled, window)
 
-    def _record(self, fresh: dict[str, dict[str, Reading]], now: float) -> None:
-        moved: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        past: dict[str, dict[float, Flow]] = defaultdict(dict)
-        for name, readings in fresh.items():
-            # What piled up while a gate did not answer belongs to no one moment.
-            before = {} if self.problems[name] else self._latest.get(name, {})
+    def violations(self, contract_id: str, since: float) -> Counter[Cause]:
+        """Those that the console saw being counted."""
+        with self._lock:
+            return self._histories[contract_id].violations(since)
+
+    def _record(self, answers: dict[str, dict[str, Reading]], now: float) -> None:
+        flows: dict[str, dict[float, Flow]] = defaultdict(dict)
+        for name, readings in answers.items():
             for contract_id, reading in readings.items():
-                if contract_id not in self._flows:
-                    _merge(past[contract_id], reading.past)
-                if (old := before.get(contract_id)) and reading.stopped_at is None:
-                    old = Reading() if reading.records < old.records else old
-                    moved[contract_id].append(
-                        (reading.records - old.records, max(reading.blocked - old.blocked, 0))
-                    )
-        for contract_id, flows in past.items():
-            self._flows[contract_id].extend(sorted(flows.values()))
-        for contract_id, counts in moved.items():
-            records, blocked = map(sum, zip(*counts, strict=True))
-            self._flows[contract_id].append(Flow(now, now - self._polled, records, blocked))
+                history = self._histories[contract_id]
+                if (old := self._latest.get(name, {}).get(contract_id)) is None:
+                    self._start_shares(contract_id, reading)
+                    _merge(flows[contract_id], reading.past if history.start is None else [])
+                    continue
+                # What piled up while a gate gave no news belongs to no one moment of the chart.
+                watched = not (old.stale or reading.stale)
+                if reading.records < old.records or reading.started != old.started:
+                    old = Reading()
+                history.add_violations(now, reading.violations - old.violations)
+                for topic, route in reading.routes.items():
+                    flow = self._flow(now, old.routes.get(topic, RouteReading()), route)
+                    self._shares[contract_id, topic].add(flow)
+                    _merge(flows[contract_id], [flow] if watched else [])
+        for contract_id, by_time in flows.items():
+            for flow in sorted(by_time.values()):
+                self._histories[contract_id].add(flow)
         self._polled = now
+
+    def _flow(self, now: float, old: RouteReading, new: RouteReading) -> Flow:
+        records, blocked = max(new.records - old.records, 0), max(new.blocked - old.blocked, 0)
+        return Flow(now, now - self._polled, records, blocked)
+
+    def _start_shares(self, contract_id: str, reading: Reading) -> None:
+        for topic, route in reading.routes.items():
+            share = self._shares[contract_id, topic]
+            share.start_from(Flow(reading.taken, 0, route.records, route.blocked))
+            for flow in sorted(reading.past):
+                share.add(flow)
 
 
 def _merge(flows: dict[float, Flow], more: Sequence[Flow]) -> None:

@@ -2,72 +2,139 @@
 
 import heapq
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from covenant_stream.config.connection import Connection
+from covenant_stream.contract.hashing import sha256
 from covenant_stream.dead_letters.file_reader import FileTail, Letters
-from covenant_stream.dead_letters.letter import Letter, Repeats, Stray
+from covenant_stream.dead_letters.letter import Letter, Stray
 from covenant_stream.dead_letters.masking import Masker, Shown
 
 KEPT_LETTERS = 5000
 _KEPT_BYTES = 32 * 1024 * 1024
+_BACKLOG_BYTES = 4 * _KEPT_BYTES
+_NUMBERED_LETTERS = 100_000
 _IDLE_SECONDS = 0.25
 _RECHECK_READS = 20
 _ENDLESS = 2**62
 
 
+class _Shelf:
+    """One contract's letters, by id."""
+
+    def __init__(self) -> None:
+        self.letters: dict[str, Letter] = {}
+        self.size = 0
+        self._by_age: list[tuple[int, int, str]] = []
+        self._shown: dict[str, Shown] = {}
+        self._masker: Masker | None = None
+        self._listed: list[Shown] | None = None
+
+    def put(self, letter: Letter) -> None:
+        """A letter that is read again takes its own place."""
+        if old := self.letters.get(letter.id):
+            self.size -= len(old.line)
+            self._shown.pop(letter.id, None)
+        else:
+            heapq.heappush(self._by_age, (letter.time_ms, letter.position.number, letter.id))
+        self.letters[letter.id], self._listed = letter, None
+        self.size += len(letter.line)
+
+    def drop_oldest(self) -> Letter:
+        letter = self.letters.pop(heapq.heappop(self._by_age)[-1])
+        self.size -= len(letter.line)
+        self._shown.pop(letter.id, None)
+        self._listed = None
+        return letter
+
+    def newest_first(self, masker: Masker) -> list[Shown]:
+        if masker is not self._masker:
+            self._masker, self._shown, self._listed = masker, {}, None
+        if self._listed is None:
+            for name in self.letters.keys() - self._shown.keys():
+                self._shown[name] = masker.show(self.letters[name])
+            self._listed = [self._shown[name] for *_, name in sorted(self._by_age, reverse=True)]
+        return self._listed
+
+
 class Inbox:
-    """Holds the newest dead letters. Each feed's thread calls `add`, and requests call `newest_first`."""
+    """Holds the newest dead letters. Each feed's thread calls `add`, and requests call `by_contract`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._letters: dict[int, Letter] = {}
-        self._by_age: list[tuple[int, int]] = []
-        self._shown: dict[int, Shown] = {}
-        self._masker: Masker | None = None
-        self._repeats = Repeats()
-        self._bytes = self._last_id = 0
-        self.unreadable = 0
+        self._shelves: dict[str, _Shelf] = {}
+        self._strays: dict[str, int] = {}
 
-    def add(self, batch: Letters) -> None:
+    @property
+    def unreadable(self) -> int:
         with self._lock:
+            return sum(self._strays.values())
+
+    def add(self, feed: "FileFeed | TopicFeed", batch: Letters) -> None:
+        with self._lock:
+            self._strays[feed.name] = feed.strays
             for letter in batch:
-                if isinstance(letter, Stray):
-                    self.unreadable += 1
-                elif not self._repeats.is_repeat(letter):
-                    self._last_id += 1
-                    self._letters[self._last_id] = letter
-                    self._bytes += len(letter.line)
-                    heapq.heappush(self._by_age, (letter.time_ms, self._last_id))
-            while len(self._letters) > KEPT_LETTERS or (self._bytes > _KEPT_BYTES and len(self._letters) > 1):
-                _, oldest = heapq.heappop(self._by_age)
-                self._bytes -= len(self._letters.pop(oldest).line)
-                self._shown.pop(oldest, None)
+                if isinstance(letter, Letter):
+                    self._shelves.setdefault(letter.contract_id, _Shelf()).put(letter)
+            self._make_room()
 
-    def newest_first(self, masker: Masker) -> dict[int, Shown]:
-        """The masked letters, each under an id that never changes. A new `masker` masks them all again."""
+    def by_contract(self, masker: Masker) -> dict[str, list[Shown]]:
+        """The masked letters, newest first. A new `masker` masks them all again."""
         with self._lock:
-            if masker is not self._masker:
-                self._masker, self._shown = masker, {}
-            for number in self._letters.keys() - self._shown.keys():
-                self._shown[number] = masker.show(self._letters[number])
-            return {number: self._shown[number] for _, number in sorted(self._by_age, reverse=True)}
+            return {name: shelf.newest_first(masker) for name, shelf in self._shelves.items()}
+
+    def _make_room(self) -> None:
+        """The contract that holds the most gives way, so that a noisy one cannot push out a quiet one."""
+        shelves = self._shelves.values()
+        count, size = sum(len(each.letters) for each in shelves), sum(each.size for each in shelves)
+        while count > KEPT_LETTERS or (size > _KEPT_BYTES and count > 1):
+            fullest = max(shelves, key=lambda each: len(each.letters) if count > KEPT_LETTERS else each.size)
+            dropped = fullest.drop_oldest()
+            count, size = count - 1, size - len(dropped.line)
+            if not fullest.letters:
+                del self._shelves[dropped.contract_id]
+
+
+def _identify(letter: Letter, *place: object) -> None:
+    """Gives an id that outlasts the console. Copies from at-least-once delivery get the same one."""
+    letter.id = sha256(ascii((letter.contract_id, letter.source or place)).encode()).hexdigest()[:16]
 
 
 class FileFeed:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._tail = FileTail(path, _KEPT_BYTES // 4)
+        self.strays = 0
+        self._whole_path = str(path.absolute())
+        self._tail = FileTail(path, _BACKLOG_BYTES)
+        self._openings = 0
+        self._alike: Counter[tuple[str, int, int | None]] = Counter()
 
     def batches(self, stopping: threading.Event) -> Iterator[Letters]:
         """Ends when `stopping` is set. After a `CovenantError`, a new call goes on from where this was."""
         while not stopping.is_set():
             batch = self._tail.read()
+            if self._openings != self._tail.openings:
+                self._openings, self.strays, self._alike = self._tail.openings, 0, Counter()
+            for letter in batch or ():
+                self._take(letter)
             yield batch or []
             if batch is None:
                 stopping.wait(_IDLE_SECONDS)
+
+    def _take(self, letter: Letter | Stray) -> None:
+        """An edit moves lines and changes payloads, so a letter is known by when and where it was judged."""
+        if isinstance(letter, Stray):
+            self.strays += 1
+            return
+        if len(self._alike) >= _NUMBERED_LETTERS:
+            self._alike.clear()
+        judged = (letter.contract_id, letter.time_ms, letter.row)
+        # Two gates that share the file can judge the same row number in the same second.
+        self._alike[judged] += 1
+        _identify(letter, self._whole_path, judged, self._alike[judged])
 
     def close(self) -> None:
         self._tail.close()
@@ -80,6 +147,7 @@ class TopicFeed:
         from covenant_stream.kafka.client.cluster import Cluster
 
         self.name = f"topic {topic}"
+        self.strays = 0
         self._topic = topic
         self._cluster = Cluster(connection, patience=3.0)
         self._next: dict[int, int] = {}
@@ -98,9 +166,17 @@ class TopicFeed:
                     for _ in range(_RECHECK_READS):
                         records = reader.read(seconds=_IDLE_SECONDS)
                         self._next.update(records.ends)
-                        yield letters_of(records)
+                        yield self._take(letters_of(records))
                         if stopping.is_set():
                             break
+
+    def _take(self, batch: Letters) -> Letters:
+        for letter in batch:
+            if isinstance(letter, Stray):
+                self.strays += 1
+            else:
+                _identify(letter, self._topic, letter.position, letter.time_ms)
+        return batch
 
     def close(self) -> None:
         self._cluster.close()

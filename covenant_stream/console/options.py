@@ -10,6 +10,7 @@ from covenant_stream.config.connection import Connection
 @dataclass(frozen=True, kw_only=True)
 class ConsoleOptions:
     contracts: Sequence[Path] = ()
+    """Of several with one id, the last is shown, and all say what to hide."""
     consumers: Sequence[str] = ()
     """Manifests, or folders of them."""
     dlq_files: Sequence[Path] = ()

@@ -16,14 +16,14 @@ _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))
 
 def promises(contract: Contract | None, readings: Sequence[Reading]) -> list[dict[str, Any]]:
     """Breaches come first."""
-    views: dict[str, list[Clause]] = {}
+    views: dict[tuple[str, str], list[Clause]] = {}
     for reading in readings:
         for clause in reading.clauses:
-            views.setdefault(clause.name, []).append(clause)
+            views.setdefault((clause.model, clause.name), []).append(clause)
     rows = [*_stoppages(readings), *(_row(_overall(each)) for each in views.values())]
     if contract is not None:
         rows += _lateness(contract, readings)
-        rows += [] if views else [_row(Clause(name, UNKNOWN)) for name in _promised(contract)]
+        rows += [] if views else [_row(clause) for clause in _promised(contract)]
     return sorted(rows, key=lambda row: row["state"] != BREACHED)
 
 
@@ -38,15 +38,20 @@ def _row(clause: Clause) -> dict[str, Any]:
     if observed is None:
         measured = ""
     elif clause.term in _AGES:
-        size, unit = next(((size, unit) for size, unit in _UNITS if observed >= 2 * size), (1, "s"))
-        measured = f"{max(observed, 0) / size:.0f} {unit} ago"
+        measured = ago(observed)
     else:
         measured = f"{observed:,.0f}" if clause.term.endswith("_rows") else f"{observed * 100:.4g}%"
-    return {"name": clause.name, "state": clause.state, "measured": measured}
+    return {"name": clause.name, "model": clause.model, "state": clause.state, "measured": measured}
+
+
+def ago(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), (1, "s"))
+    return f"{max(seconds, 0) / size:.0f} {unit} ago"
 
 
 def _stoppages(readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
-    if breakers := [reading.breaker_open for reading in readings if reading.breaker_open is not None]:
+    routes = [route for reading in readings for route in reading.routes.values()]
+    if breakers := [route.breaker_open for route in routes if route.breaker_open is not None]:
         state, label = (BREACHED, "Paused") if any(breakers) else (HELD, "Flowing")
         yield {"name": "breaker", "state": state, "label": label}
     if any(reading.reload_refused for reading in readings):
@@ -55,21 +60,22 @@ def _stoppages(readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
 
 def _lateness(contract: Contract, readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
     """Lateness is judged record by record, so its row shows a count and is never breached."""
-    late = sum(
-        count
-        for reading in readings
-        for (_, rule), count in reading.violations.items()
-        if rule == "late_data_window"
-    )
-    for window in {model.sla.late_data_window_ms for model in contract.models.values()}:
-        if window and readings:
-            state, label = (UNKNOWN, f"{late:,} late") if late else (HELD, "None late")
-            yield {"name": f"late_data_window {format_duration(window)}", "state": state, "label": label}
-
-
-def _promised(contract: Contract) -> Iterator[str]:
     for model in contract.models.values():
-        yield from (standing.clause for standing in Meter(model).quality_standings(Measured()))
-        for term, limit in zip(_AGES, (model.sla.freshness_ms, model.sla.max_silence_ms), strict=True):
-            if limit:
-                yield f"{term} {format_duration(limit)}"
+        if (window := model.sla.late_data_window_ms) and readings:
+            late = sum(
+                count
+                for reading in readings
+                for cause, count in reading.violations.items()
+                if (cause.model, cause.rule) == (model.name, "late_data_window")
+            )
+            state, label = (UNKNOWN, f"{late:,} late") if late else (HELD, "None late")
+            name = f"late_data_window {format_duration(window)}"
+            yield {"name": name, "model": model.name, "state": state, "label": label}
+
+
+def _promised(contract: Contract) -> Iterator[Clause]:
+    for model in contract.models.values():
+        names = [standing.clause for standing in Meter(model).quality_standings(Measured())]
+        limits = zip(_AGES, (model.sla.freshness_ms, model.sla.max_silence_ms), strict=True)
+        names += [f"{term} {format_duration(limit)}" for term, limit in limits if limit]
+        yield from (Clause(name, UNKNOWN, model=model.name) for name in names)

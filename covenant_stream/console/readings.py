@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +16,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from covenant_stream.engine.quality import BREACHED, HELD, UNKNOWN
 from covenant_stream.errors import CovenantError
+from covenant_stream.observe.health import STALL_SECONDS
 from covenant_stream.observe.promises import FRESHNESS, MAX_SILENCE
 from covenant_stream.observe.stats import BUCKET_SECONDS, STATS_VERSION
 
+NO_CONTRACT = ""
+"""In place of an id, for a route that has never had a contract in force."""
 _MOST_BYTES = 16 * 1024 * 1024
 _ANSWER_SECONDS = 2.0
-_STALE_SECONDS = 10
+_LAG, _READY = "covenant_consumer_lag", "covenant_route_ready"
+_ROUTE_GAUGES = (_LAG, _READY, "covenant_heartbeat_timestamp_seconds")
 _CLOCKS = {
     "covenant_newest_event_timestamp_seconds": FRESHNESS,
     "covenant_last_delivery_timestamp_seconds": MAX_SILENCE,
@@ -37,12 +41,20 @@ class Flow(NamedTuple):
     blocked: float
 
 
+class Cause(NamedTuple):
+    model: str
+    field: str
+    rule: str
+
+
 class Clause(NamedTuple):
     """One gate's view of a promise. `observed` is a share, a number of rows, or seconds."""
 
     name: str
     state: str
     observed: float | None = None
+    model: str = ""
+    route: str = ""
 
     @property
     def term(self) -> str:
@@ -50,21 +62,55 @@ class Clause(NamedTuple):
 
 
 @dataclass
-class Reading:
-    """One process's counts for one contract, since it started."""
+class RouteReading:
+    """What one process says of one route."""
 
     records: int = 0
     blocked: int = 0
-    warned: int = 0
-    violations: Counter[tuple[str, str]] = field(default_factory=Counter)
-    versions: set[str] = field(default_factory=set)
     lag: int | None = None
+    breaker_open: bool | None = None
+    waiting: bool = False
+    state: str | None = None
+    """As a worker's /routes gives it."""
+
+
+@dataclass
+class Reading:
+    """One process's counts for one contract, since it started."""
+
+    routes: dict[str, RouteReading] = field(default_factory=dict)
+    """By raw topic. A stats file has one route, named after the file."""
+    warned: int = 0
+    violations: Counter[Cause] = field(default_factory=Counter)
+    by_model: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    by_version: Counter[str] = field(default_factory=Counter)
+    versions: set[str] = field(default_factory=set)
     reload_refused: bool = False
     clauses: list[Clause] = field(default_factory=list)
-    breaker_open: bool | None = None
-    stopped_at: float | None = None
     past: list[Flow] = field(default_factory=list)
     """From before the console looked."""
+    started: float = 0
+    taken: float = field(default_factory=time.time)
+    """When all this was last known to be true."""
+    stale: bool = False
+
+    @property
+    def records(self) -> int:
+        return sum(route.records for route in self.routes.values())
+
+    @property
+    def blocked(self) -> int:
+        return sum(route.blocked for route in self.routes.values())
+
+    def gone_stale(self) -> "Reading":
+        """What still holds once the gate gives no news: its counts, and nothing about the present."""
+        return replace(
+            self,
+            routes={name: RouteReading(each.records, each.blocked) for name, each in self.routes.items()},
+            clauses=[each._replace(state=UNKNOWN, observed=None) for each in self.clauses],
+            reload_refused=False,
+            stale=True,
+        )
 
 
 class StatsSource:
@@ -78,7 +124,7 @@ class StatsSource:
                 stats = orjson.loads(file.read(_MOST_BYTES))
             if stats["covenant_gate_stats"] != STATS_VERSION:
                 raise ValueError
-            return {str(stats["contract"]): _from_stats(stats)}
+            return {str(stats["contract"]): _from_stats(stats, self._path.name)}
         except OSError as error:
             raise CovenantError(f"cannot read {self.name}: {error.strerror}") from error
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -87,22 +133,27 @@ class StatsSource:
             ) from error
 
 
-def _from_stats(stats: dict[str, Any]) -> Reading:
+def _from_stats(stats: dict[str, Any], name: str) -> Reading:
     started, updated = (
         datetime.fromisoformat(stats[key]).timestamp() for key in ("started_at", "updated_at")
     )
-    reading = Reading(int(stats["records"]), int(stats["blocked"]), int(stats["warned"]))
+    route = RouteReading(int(stats["records"]), int(stats["blocked"]))
+    reading = Reading({name: route}, int(stats["warned"]), started=started, taken=updated)
     reading.versions.add(str(stats["version"]))
+    for model, counts in stats.get("by_model", {stats["model"]: stats}).items():
+        reading.by_model[str(model)].update(records=int(counts["records"]), blocked=int(counts["blocked"]))
+    for version, count in stats.get("passed_by_version", {}).items():
+        reading.by_version[version] = int(count)
     for entry in stats["per_rule"]:
-        reading.violations[str(entry["field"]), str(entry["rule"])] += int(entry["count"])
+        cause = Cause(str(entry.get("model", stats["model"])), str(entry["field"]), str(entry["rule"]))
+        reading.violations[cause] += int(entry["count"])
     for entry in stats.get("promises", ()):
         state = entry["state"] if entry["state"] in (HELD, BREACHED) else UNKNOWN
         observed = None if entry["observed"] is None else float(entry["observed"])
-        reading.clauses.append(Clause(str(entry["clause"]), state, observed))
+        model = str(entry.get("model", stats["model"]))
+        reading.clauses.append(Clause(str(entry["clause"]), state, observed, model, name))
     if "breaker" in stats:
-        reading.breaker_open = bool(stats["breaker"]["open"])
-    if time.time() - updated > _STALE_SECONDS:
-        reading.stopped_at = updated
+        route.breaker_open = bool(stats["breaker"]["open"])
     end, seconds = updated, int(updated - started) % BUCKET_SECONDS + 1
     for bucket in reversed(stats["recent"]):
         records, blocked = bucket["records"] / seconds, bucket["blocked"] / seconds
@@ -154,32 +205,61 @@ class MetricsSource:
 
 def _from_samples(samples: list[Any]) -> dict[str, Reading]:
     readings: dict[str, Reading] = defaultdict(Reading)
-    contract_of_topic, moments = {}, {}
+    moments = {}
     for name, labels, value, *_ in samples:
-        if not name.startswith("covenant_") or "contract" not in labels:
-            continue
-        reading = readings[labels["contract"]]
-        if name == "covenant_records_total":
-            contract_of_topic[labels["topic"]] = reading
-            reading.records += int(value)
-            reading.blocked += int(value) * (labels["outcome"] == "blocked")
-            reading.warned += int(value) * (labels["outcome"] == "warned")
-        elif name == "covenant_violations_total":
-            reading.violations[labels["field"], labels["rule"]] += int(value)
-        elif name == "covenant_contract_info":
-            reading.versions.add(labels["version"])
-        elif name == "covenant_contract_last_reload_successful":
-            reading.reload_refused = not value
-        elif name == "covenant_breaker_open":
-            reading.breaker_open = reading.breaker_open or bool(value)
-        elif name in _CLOCKS and value:
-            moments[labels["contract"], labels["topic"], _CLOCKS[name]] = value
+        if name in _CLOCKS and value:
+            moments[labels["contract"], labels["model"], labels["topic"], _CLOCKS[name]] = value
+        elif name.startswith("covenant_") and "contract" in labels and labels.get("state") != "removed":
+            _count(readings[labels["contract"]], name, labels, value)
+    # A route whose file has taken another id has series under both. The one in force comes last, and wins.
+    in_force_last = sorted(readings.values(), key=lambda reading: bool(reading.versions))
+    routes = {topic: route for reading in in_force_last for topic, route in reading.routes.items()}
     for name, labels, value, *_ in samples:
-        if name == "covenant_consumer_lag" and (owner := contract_of_topic.get(labels["topic"])):
-            owner.lag = (owner.lag or 0) + int(value)
-        elif name == "covenant_promise_breached":
-            reading = readings[labels["contract"]]
-            clause = Clause(labels["clause"], BREACHED if value else HELD if reading.records else UNKNOWN)
-            moment = moments.get((labels["contract"], labels["topic"], clause.term))
+        if name in _ROUTE_GAUGES:
+            if (topic := labels["topic"]) not in routes:
+                routes[topic] = readings[NO_CONTRACT].routes[topic] = RouteReading()
+            _note(routes[topic], name, value)
+        elif name == "process_start_time_seconds":
+            for reading in readings.values():
+                reading.started = value
+    for name, labels, value, *_ in samples:
+        if name == "covenant_promise_breached":
+            reading, model, topic = readings[labels["contract"]], labels["model"], labels["topic"]
+            route = routes.get(topic, RouteReading())
+            # The clocks of a route that cannot read stand still, so it cannot say that a promise holds.
+            state = BREACHED if value else HELD if route.records and not route.waiting else UNKNOWN
+            clause = Clause(labels["clause"], state, None, model, topic)
+            moment = moments.get((labels["contract"], model, topic, clause.term))
             reading.clauses.append(clause._replace(observed=moment and time.time() - moment))
     return dict(readings)
+
+
+def _count(reading: Reading, name: str, labels: dict[str, str], value: float) -> None:
+    """Takes in a sample that names its contract."""
+    count = int(value)
+    if name == "covenant_records_total":
+        route = reading.routes.setdefault(labels["topic"], RouteReading())
+        blocked = count * (labels["outcome"] == "blocked")
+        route.records += count
+        route.blocked += blocked
+        reading.warned += count * (labels["outcome"] == "warned")
+        reading.by_model[labels["model"]].update(records=count, blocked=blocked)
+    elif name == "covenant_records_by_version_total":
+        reading.by_version[labels["version"]] += count
+    elif name == "covenant_violations_total":
+        reading.violations[Cause(labels["model"], labels["field"], labels["rule"])] += count
+    elif name == "covenant_contract_info":
+        reading.versions.add(labels["version"])
+    elif name == "covenant_contract_last_reload_successful":
+        reading.reload_refused = not value
+    elif name == "covenant_route_state":
+        reading.routes.setdefault(labels["topic"], RouteReading()).state = labels["state"]
+    elif name == "covenant_breaker_open":
+        reading.routes.setdefault(labels["topic"], RouteReading()).breaker_open = bool(value)
+
+
+def _note(route: RouteReading, name: str, value: float) -> None:
+    if name == _LAG:
+        route.lag = (route.lag or 0) + int(value)
+    else:
+        route.waiting |= not value if name == _READY else time.time() - value > STALL_SECONDS

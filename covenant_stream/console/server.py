@@ -87,7 +87,8 @@ def _handler(watch: Watch) -> type[QuietHandler]:
                 self.reply(HTTPStatus.FORBIDDEN, b"the console answers only as localhost\n")
             elif path in page:
                 self.reply(HTTPStatus.OK, *page[path])
-            elif path in _VIEWS and (view := _VIEWS[path](watch, dict(parse_qsl(query)))) is not None:
+            elif path in _VIEWS:
+                view = _VIEWS[path](watch, dict(parse_qsl(query)))
                 self.reply(HTTPStatus.OK, orjson.dumps(view), "application/json")
             else:
                 self.reply(HTTPStatus.NOT_FOUND, b"not found\n")

@@ -21,6 +21,7 @@ from covenant_stream.evolution.sources import load_manifests
 from covenant_stream.gate.contract_file import FileWatch
 
 _POLL_SECONDS = 1.0
+_parse = partial(parse_contract, allow_unenforced=True)
 
 
 class LiveCatalog:
@@ -28,7 +29,7 @@ class LiveCatalog:
 
     def __init__(self, paths: Sequence[Path], consumers: Sequence[str]) -> None:
         self._watches = {path: FileWatch(path) for path in paths}
-        self._loaded = {path: self._parse(path) for path in self._watches}
+        self._loaded = {path: watch.load(_parse) for path, watch in self._watches.items()}
         self._manifests = load_manifests(consumers)
         self.problems: dict[str, str | None] = {str(path): None for path in self._watches}
         self._publish()
@@ -37,8 +38,8 @@ class LiveCatalog:
         """A file that has gone bad leaves its last good version in place."""
         for path, watch in self._watches.items():
             try:
-                if watch.changed(time.monotonic()):
-                    self._loaded[path] = self._parse(path)
+                if contract := watch.reload(_parse, time.monotonic()):
+                    self._loaded[path] = contract
                     self.problems[str(path)] = None
                     self._publish()
             except CovenantError as error:
@@ -56,9 +57,6 @@ class LiveCatalog:
             }
             for reader in by_tier(consumers_of([contract], self._manifests))
         ]
-
-    def _parse(self, path: Path) -> Contract:
-        return parse_contract(self._watches[path].text, str(path), allow_unenforced=True)
 
     def _publish(self) -> None:
         self.contracts = {contract.id: contract for contract in self._loaded.values()}
@@ -111,7 +109,7 @@ class Watch:
                 try:
                     for batch in feed.batches(self._stopping):
                         self._feed_problems[feed.name] = None
-                        self.inbox.add(batch)
+                        self.inbox.add(feed, batch)
                 except CovenantError as error:
                     self._feed_problems[feed.name] = str(error)
                     self._stopping.wait(_POLL_SECONDS)

@@ -15,6 +15,7 @@ from covenant_stream.errors import CovenantError
 LONGEST_LINE = 13 * MAX_RECORD_BYTES
 """An envelope holds its payload twice, and JSON can take six bytes for one."""
 _READ_BYTES = 256 * 1024
+_COMPARED_BYTES = 4096
 _PACKED = {b"\x1f\x8b": "gzip -dc", b"\x28\xb5": "zstd -dc", codecs.BOM_UTF16_LE: "iconv -f UTF-16 -t UTF-8"}
 
 Letters = list[Letter | Stray]
@@ -78,7 +79,7 @@ def _failure(path: Path, error: OSError) -> CovenantError:
 
 
 class FileTail:
-    """Follows a path across rotation and truncation. A line that is still being written waits."""
+    """Follows a path across rotation and rewriting. A line that is still being written waits."""
 
     def __init__(self, path: Path, backlog_bytes: int) -> None:
         """Of a file that is longer than `backlog_bytes`, only the end is read."""
@@ -86,21 +87,27 @@ class FileTail:
         self._backlog_bytes = backlog_bytes
         self._file: BinaryIO | None = None
         self._lines = _Lines()
+        self._last_read = b""
+        self.openings = 0
+        """Grows when reading starts over, after which letters may come a second time."""
 
     def read(self) -> Letters | None:
         """None once there is nothing new."""
         try:
             if self._file is None:
                 self._file = self._open()
-            if data := self._file.read(_READ_BYTES):
-                return self._lines.feed(data)
-            now = self._path.stat()
-            if not os.path.samestat(now, os.fstat(self._file.fileno())) or now.st_size < self._file.tell():
-                self.close()
-                return []
+            descriptor, known = self._file.fileno(), self._last_read
+            # A file that was rewritten in place keeps its inode, and may be no shorter.
+            if os.pread(descriptor, len(known), self._file.tell() - len(known)) == known:
+                if data := self._file.read(_READ_BYTES):
+                    self._last_read = (known + data)[-_COMPARED_BYTES:]
+                    return self._lines.feed(data)
+                if os.path.samestat(self._path.stat(), os.fstat(descriptor)):
+                    return None
         except OSError as error:
             raise _failure(self._path, error) from error
-        return None
+        self.close()
+        return []
 
     def close(self) -> None:
         if self._file is not None:
@@ -114,5 +121,6 @@ class FileTail:
         passed, start = 0, os.fstat(file.fileno()).st_size - self._backlog_bytes
         while file.tell() < start and (line := file.readline(_READ_BYTES)):
             passed += line.endswith(b"\n")
-        self._lines = _Lines(passed)
+        self._lines, self._last_read = _Lines(passed), b""
+        self.openings += 1
         return file

@@ -70,6 +70,8 @@ class Letter:
     key: bytes | None = None
     headers: Headers = ()
     """The record's own."""
+    id: str = ""
+    """Given by a reader that has to know the letter again."""
 
     def record(self) -> Any:
         """JSON values, with numbers as they were written. Raises `ValueError` if there is no record."""

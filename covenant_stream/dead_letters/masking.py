@@ -35,7 +35,7 @@ class Shown:
         self._letter, self._mask, self._checks = letter, mask, checks
         self.position, self.time_ms, self.source = letter.position, letter.time_ms, letter.source
         self.contract_id, self.contract_version = letter.contract_id, letter.contract_version
-        self.model, self.owner = letter.model, letter.owner
+        self.id, self.model, self.owner = letter.id, letter.model, letter.owner
         self.action = "warned" if letter.warned else "blocked"
         self.complaints = [mask.complaint(complaint) for complaint in letter.complaints]
         self.labels = [mask.label(complaint) for complaint in self.complaints]

@@ -47,7 +47,9 @@ def gated(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, start_console, gated):
+def page(browser, start_console, gated, monkeypatch):
+    # The gates have ended, and would count as stopped part of the way through a test.
+    monkeypatch.setattr("covenant_stream.console.counters._STALE_SECONDS", 3600)
     console = start_console(
         contracts=[CONTRACTS / "orders.yaml", CONTRACTS / "shipments.yaml"],
         consumers=[str(CONTRACTS / "consumers")],
@@ -71,7 +73,7 @@ def test_the_overview_and_its_charts(page):
     expect(page.locator("#about")).to_contain_text("Owner logistics@example.com")
     expect(page.locator("#totals dd")).to_have_text(["100", "5", "0"])
     expect(page.locator("#consumers b")).to_have_text(["returns_desk", "receipt_mailer"])
-    expect(page.locator("#violations button").first).to_have_text("stateallowed3")
+    expect(page.locator("#violations button").first).to_have_text("stateallowedblocks3")
     expect(page.locator("#promises .row").first).to_have_text("max_violation_rate 0.015%Breached")
     expect(page.locator("#share-value")).to_have_text("5%")
     expect(page.locator("#throughput .curve").first).to_be_attached()
@@ -96,8 +98,10 @@ def test_the_keyboard_alone_finds_and_opens_a_letter(page):
     page.keyboard.press("j")
     expect(page.locator("#letter")).to_contain_text("Row 96")
     page.reload()
+    expect(page.locator("#letter")).to_contain_text("Row 96")
     expect(page.get_by_role("searchbox")).to_have_value("RETURNED")
     expect(page.get_by_role("option")).to_have_count(3)
+    page.keyboard.press("Escape")
     page.keyboard.press("Escape")
     expect(page.get_by_role("option")).to_have_count(5)
 
@@ -116,7 +120,8 @@ def test_markup_stays_text_and_sensitive_values_stay_hidden(page):
     expect(page.locator("#list")).to_have_text("No dead letter matches.")
 
     page.get_by_role("searchbox").fill("")
-    page.get_by_role("button", name="orders", exact=True).click()
+    page.get_by_role("link", name="All contracts").click()
+    page.get_by_role("link", name="orders.json").click()
     page.get_by_role("option", name="record_not_object").click()
     expect(page.locator("pre")).to_have_text(MARKUP)
     assert (page.locator("main img, main script").count(), page.title()) == (0, "orders · Covenant console")
@@ -128,8 +133,9 @@ def test_the_list_holds_still_while_a_letter_is_open(browser, start_console, tmp
         page.goto(console.url)
         expect(page.get_by_role("alert")).to_contain_text("No such file")
         gate(tmp_path, "orders", b"first\n")
+        page.get_by_role("link", name="Blocking orders").click()
         page.get_by_role("option").click()
-        expect(page.get_by_role("status").first).to_have_text("Live")
+        expect(page.locator("#problems")).to_be_empty()
         gate(tmp_path, "orders", b"second\n")
         expect(page.locator("#newer")).to_be_visible()
         assert page.get_by_role("option").count() == 1

@@ -16,7 +16,7 @@ from covenant_stream.config.connection import Connection
 from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import KEPT_LETTERS
 from covenant_stream.console.promises import promises
-from covenant_stream.console.readings import Clause, Reading, StatsSource
+from covenant_stream.console.readings import Clause, MetricsSource, Reading, RouteReading, StatsSource
 from covenant_stream.errors import CovenantError
 from tests.support.cli import COVENANT
 from tests.support.contracts import orders_contract_text
@@ -28,7 +28,7 @@ from tests.support.kafka_worker import QUICK_GROUP
 def test_a_stored_version_1_stats_file_opens():
     reading = StatsSource(Path(__file__).with_name("stats_v1.json")).read()["orders"]
     assert (reading.records, reading.blocked, reading.warned, reading.versions) == (3, 2, 0, {"1.2.0"})
-    assert reading.violations == {("amount_cents", "min"): 1, ("order_id", "unique"): 1}
+    assert reading.violations == {("orders", "amount_cents", "min"): 1, ("orders", "order_id", "unique"): 1}
     assert [(flow.records, flow.blocked) for flow in reading.past] == [(3, 2)]
 
 
@@ -45,8 +45,9 @@ def test_only_a_get_for_a_loopback_name_is_answered(start_console):
     ):
         assert [console.request(path, Host=host).status for path in ("/", "/api/overview")] == [403, 403]
     assert console.request("/api/overview", "POST").status == 501
-    for path in ("/../server.py", "/api/letter?id=x", "/api/letter?id=1"):
+    for path in ("/../server.py", "/api/other"):
         assert console.request(path).status == 404
+    assert console.api("letter", id="x") == {}
     policy = console.request("/").headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
@@ -92,18 +93,20 @@ def test_a_workers_config_file_names_the_sources(tmp_path):
 
 
 def test_a_field_made_sensitive_is_hidden_in_letters_already_held(start_console, tmp_path):
-    contract, fields = tmp_path / "orders.yaml", "pin: {type: integer, sensitive: false}"
-    contract.write_text(orders_contract_text(fields))
-    dead = write_lines(tmp_path / "dead", envelopes(contract.read_text(), [b'{"pin": "s3cret"}']))
-    console = start_console(contracts=[contract], dlq_files=[dead])
+    contract, types = tmp_path / "orders.yaml", tmp_path / "types.yaml"
+    types.write_text("types: {pin: {type: integer, sensitive: false}}")
+    contract.write_text(orders_contract_text("pin: {use: pin}", top="imports: [types.yaml]"))
+    lines = envelopes(orders_contract_text("pin: {type: integer}"), [b'{"pin": "s3cret"}'])
+    console = start_console(contracts=[contract], dlq_files=[write_lines(tmp_path / "dead", lines)])
     console.wait("letters", lambda found: found["matching"], contract="orders", search="s3cret")
-    contract.write_text(orders_contract_text(fields.replace("false", "true")))
+    types.write_text(types.read_text().replace("false", "true"))
     console.wait("letters", lambda found: not found["matching"], contract="orders", search="s3cret")
-    contract.write_text("broken: [")
+    types.write_text("broken: [")
     console.wait("overview", lambda found: any(source["problem"] for source in found["sources"]))
-    assert "s3cret" not in json.dumps(
-        [console.api("letter", id=1), console.api("letters", contract="orders")]
-    )
+    listed = console.api("letters", contract="orders")
+    opened = console.api("letter", contract="orders", id=listed["letters"][0]["id"])
+    assert opened["lines"]
+    assert "s3cret" not in json.dumps([listed, opened])
 
 
 def test_only_the_newest_letters_are_held_and_bad_sources_are_named(start_console, tmp_path):
@@ -112,7 +115,7 @@ def test_only_the_newest_letters_are_held_and_bad_sources_are_named(start_consol
     console = start_console(dlq_files=[dead], stats_files=[dead])
     found = console.wait("letters", lambda found: found["unreadable"], contract="orders")
     assert found["held"] == KEPT_LETTERS
-    assert console.api("letter", id=found["letters"][0]["id"])["row"] == KEPT_LETTERS + 499
+    assert console.api("letter", contract="orders", id=found["letters"][0]["id"])["row"] == KEPT_LETTERS + 499
     console.wait("overview", lambda found: "--stats file" in json.dumps(found["sources"]))
 
 
@@ -139,7 +142,13 @@ def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_con
     worker = start_worker("-c", contract, *route.flags, *QUICK_GROUP)
     worker.wait_records(2)
     console = start_console(dlq_topics=[(Connection(route.brokers), route.dead)], metrics_urls=[worker.url])
-    console.wait("overview", lambda found: found["contract"] and found["contract"]["series"])
+    console.wait(
+        "overview",
+        lambda found: (
+            found["contract"] and any(point["rate"] is not None for point in found["contract"]["series"])
+        ),
+        contract="orders",
+    )
     kafka.produce(route.raw, [order(3), order(4, "EUR")])
     console.wait("letters", lambda found: found["held"] == 2, contract="orders")
 
@@ -147,9 +156,13 @@ def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_con
         shown = found["contract"]
         return shown["totals"]["records"] == 4 and shown["promises"][0]["state"] == "breached"
 
-    shown = console.wait("overview", settled)["contract"]
+    shown = console.wait("overview", settled, contract="orders", window=300)["contract"]
     assert (shown["versions"], shown["totals"]["blocked"]) == (["1.0.0"], 2)
-    assert shown["violations"] == [{"field": "currency", "rule": "allowed", "count": 2}]
+    assert shown["violations"] == [
+        {"model": "orders", "field": "currency", "rule": "allowed", "count": 2, "action": "blocked"}
+    ]
+    (row,) = console.api("overview")["fleet"]
+    assert (row["route"], row["state"], row["share"]) == (route.raw, "Blocking", 0.5)
     assert any(point["rate"] for point in shown["series"])
     assert {each["name"]: each["state"] for each in shown["promises"]} == {
         "max_violation_rate 0.1": "breached",
@@ -157,7 +170,9 @@ def test_it_follows_a_workers_topic_and_metrics(cluster, start_worker, start_con
     }
     assert console.api("letters", contract="orders", search="second")["matching"] == 1
     worker.kill()
-    shown = console.wait("overview", lambda found: found["sources"][0]["problem"])["contract"]
+    shown = console.wait("overview", lambda found: found["sources"][0]["problem"], contract="orders")[
+        "contract"
+    ]
     assert shown["totals"]["records"] == 4
     assert {each["state"] for each in shown["promises"]} == {"unknown"}
 
@@ -170,7 +185,7 @@ def test_a_restart_and_an_outage_do_not_show_as_traffic(monkeypatch):
         def read(self):
             if (records := next(self.counts)) is None:
                 raise CovenantError("down")
-            return {"orders": Reading(records, records // 10)}
+            return {"orders": Reading({"raw": RouteReading(records, records // 10)})}
 
     counters = Counters([Gate()])
     for second in range(0, 12, 2):
@@ -188,7 +203,7 @@ def test_one_fresh_worker_shows_freshness_and_one_bad_worker_a_breach():
             Clause("freshness 1h", state, 7200 if state == "breached" else 5),
             Clause("min_rows 1", state),
         ]
-        return Reading(clauses=clauses, breaker_open=breaker_open)
+        return Reading({"raw": RouteReading(breaker_open=breaker_open)}, clauses=clauses)
 
     rows = promises(None, [worker("breached", False), worker("held", True)])
     assert [(row["name"], row["state"]) for row in rows] == [
@@ -199,12 +214,22 @@ def test_one_fresh_worker_shows_freshness_and_one_bad_worker_a_breach():
     assert rows[-1]["measured"] == "5 s ago"
 
 
-def test_it_opens_on_the_contract_that_has_traffic(start_console, tmp_path):
-    text = orders_text("EUR")
-    (tmp_path / "orders.yaml").write_text(text)
-    (tmp_path / "idle.yaml").write_text(text.replace("id: orders", "id: idle", 1))
-    dead = write_lines(tmp_path / "dead.ndjson", envelopes(text, [order(1, "CHF")]))
-    console = start_console(contracts=[tmp_path / "idle.yaml", tmp_path / "orders.yaml"], dlq_files=[dead])
-    overview = console.wait("overview", lambda found: found["contract"] and found["contract"]["violations"])
-    assert [each["id"] for each in overview["contracts"]] == ["idle", "orders"]
-    assert overview["contract"]["id"] == "orders"
+def test_the_fleet_has_each_route_of_a_worker(start_console, monkeypatch):
+    metrics = """
+covenant_records_total{contract="a",model="m",topic="fine",outcome="passed"} 9
+covenant_records_total{contract="a",model="m",topic="waits",outcome="passed"} 9
+covenant_consumer_lag{topic="waits",partition="0"} 7
+covenant_route_ready{topic="waits"} 0
+covenant_route_ready{topic="broken"} 0
+covenant_route_state{topic="broken",contract="",state="set_aside"} 1
+covenant_route_state{topic="gone",contract="",state="removed"} 1
+"""
+    monkeypatch.setattr(MetricsSource, "_fetch", lambda _: metrics)
+    fleet = start_console(metrics_urls=["127.0.0.1:1"]).wait("overview", lambda found: found["fleet"])[
+        "fleet"
+    ]
+    assert [(row["route"], row["state"], row["lag"]) for row in fleet] == [
+        ("broken", "Set aside", None),
+        ("waits", "Not ready", 7),
+        ("fine", "Flowing", None),
+    ]

@@ -77,16 +77,17 @@ def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
         worker = load_worker(
             given({name: settings[name] for name in ("config", "brokers", "kafka_config", "kafka")})
         )
+        contracts += [path for route in worker.routes for path in route.gate.also_accept]
         contracts += [route.gate.contract for route in worker.routes]
         files += [route.dlq for route in worker.routes if route.dlq]
-        topics += [(route.connection, route.dlq_topic) for route in worker.routes if route.dlq_topic]
+        topics += [(route.output_connection, route.dlq_topic) for route in worker.routes if route.dlq_topic]
         # Counts come from one kind of source, or the same records would be counted twice.
         if not (metrics or stats) and worker.http:
             metrics = [_local_url(*worker.http)]
         elif not (metrics or stats):
             stats = [route.stats for route in worker.routes if route.stats]
     return ConsoleOptions(
-        contracts=contracts,
+        contracts=list(dict.fromkeys(reversed(contracts)))[::-1],
         consumers=settings["consumers"],
         dlq_files=list(dict.fromkeys(files)),
         dlq_topics=list(

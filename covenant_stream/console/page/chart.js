@@ -19,6 +19,7 @@ export class Chart {
   #points = [];
   #picked = null;
   #absent = "";
+  #running = false;
 
   constructor(box, output, { name, axis, spoken, least }) {
     Object.assign(this, { box, output, name, axis, spoken, least });
@@ -34,7 +35,8 @@ export class Chart {
     for (const leaving of ["pointerleave", "blur"]) box.addEventListener(leaving, () => this.#pick(null));
   }
 
-  show(points, absent) {
+  show(points, absent, running) {
+    this.#running = running;
     this.#points = points;
     this.#absent = absent;
     this.#pick(this.#picked);
@@ -52,10 +54,10 @@ export class Chart {
   #draw() {
     const points = this.#points;
     const measured = points.filter((point) => point.value !== null);
-    const point = points[this.#picked] ?? measured.at(-1);
+    const point = points[this.#picked] ?? (this.#running ? measured.at(-1) : null);
     const value = !point || point.value === null ? "" : this.spoken(point.value);
     this.output.textContent = points[this.#picked] ? `${value || "nothing"} at ${clock(point.time)}` : value;
-    this.box.setAttribute("aria-label", `${this.name} over time. ${this.output.textContent || this.#absent}`);
+    this.box.setAttribute("aria-label", `${this.name} over time. ${measured.length ? this.output.textContent : this.#absent}`);
     this.box.replaceChildren(measured.length && this.#width > 0 ? this.#picture(measured) : empty(this.#absent));
   }
 

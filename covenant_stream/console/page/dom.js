@@ -2,12 +2,17 @@
 
 export const byId = (id) => document.getElementById(id);
 
+// Control characters are spelled out, since one such as U+202E would reverse the text around it.
+const CONTROLS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
+export const plain = (text) => text.replace(CONTROLS, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value !== null && value !== undefined) node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child || child === 0));
+  const shown = children.flat().filter((child) => child || child === 0);
+  node.append(...shown.map((child) => (typeof child === "string" ? plain(child) : child)));
   return node;
 }
 
@@ -31,10 +36,11 @@ export function draw(target, data, build) {
   [...target.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
 }
 
-// Null if the console no longer has it.
+export const address = (place) => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
+
 export async function ask(view, query) {
   const answer = await fetch(`api/${view}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(10000) });
-  return answer.ok ? answer.json() : null;
+  return answer.json();
 }
 
 export const count = (number) => number.toLocaleString("en-US");

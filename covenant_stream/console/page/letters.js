@@ -1,45 +1,41 @@
-import { ask, byId, clock, count, draw, empty, html } from "./dom.js";
+import { ask, byId, clock, count, draw, empty, html, plain } from "./dom.js";
+import { showMatches } from "./fleet.js";
 
 const list = byId("list");
 const pane = byId("letter");
 let listed = { query: null, letters: [] };
-let opened = null;
+let opened = { contract: "", id: "" };
+let navigate;
 let latestRequest = 0;
 
 // The list holds still while it is being read, unless its filter changes or newer letters are asked for.
-export async function refreshLetters({ contract, rule, field, search }, force = false) {
+export async function refreshLetters({ contract, rule, field, model, search, letter }, go, namesModels, force) {
   const request = ++latestRequest;
-  const filter = { contract, rule, field, search };
+  const filter = { contract, rule, field, model, search };
+  [opened, navigate] = [{ contract, id: letter }, go];
   const found = await ask("letters", filter);
   if (request !== latestRequest) return;
   const query = JSON.stringify(filter);
-  if (query !== listed.query) closeLetter();
-  const reading = opened !== null || list.scrollTop > 0 || list.matches(":hover, :focus-within");
+  const reading = opened.id || list.scrollTop > 0 || list.matches(":hover, :focus-within");
   const still = reading && query === listed.query && listed.letters.length > 0 && !force;
   byId("newer").hidden = !still || found.letters[0]?.id === listed.letters[0].id;
   byId("held").textContent = tally(found);
-  byId("filter").hidden = !rule;
-  byId("filter").textContent = `${field ? `${field}: ` : ""}${rule} ✕`;
+  byId("filter").hidden = !rule && !model;
+  byId("filter").textContent = plain(`${[model, field, rule].filter(Boolean).join(": ")} ✕`);
+  showMatches(byId("elsewhere"), "In other contracts:", found.elsewhere, search);
   if (!still) {
     listed = { query, letters: found.letters };
-    draw(list, [found.letters, whyEmpty(found)], () => (found.letters.length ? found.letters.map(row) : empty(whyEmpty(found))));
+    const rows = () => found.letters.map((each) => row(each, namesModels));
+    draw(list, [found.letters, whyEmpty(found), namesModels], () => (found.letters.length ? rows() : empty(whyEmpty(found))));
     list.scrollTop = 0;
-    mark();
   }
+  mark();
   // The contract may have changed what is to be hidden.
   await showOpened();
 }
 
-export function closeLetter() {
-  const wasOpen = opened !== null;
-  opened = null;
-  mark();
-  showOpened();
-  return wasOpen;
-}
-
 export function stepLetter(step) {
-  const at = listed.letters.findIndex((letter) => letter.id === opened);
+  const at = listed.letters.findIndex((letter) => letter.id === opened.id);
   const next = listed.letters[at < 0 ? 0 : at + step];
   if (next) open(next.id);
 }
@@ -51,15 +47,17 @@ function tally({ held, matching, letters, unreadable }) {
   return held || unreadable ? parts.join(" · ") : "";
 }
 
-function whyEmpty({ has_source, held }) {
+function whyEmpty({ has_source, held, counted }) {
   if (!has_source) return "Give --dlq or --dlq-topic to see dead letters.";
-  return held ? "No dead letter matches." : "No dead letters.";
+  if (held) return "No dead letter matches.";
+  return counted ? "Its dead letters are not among those that the console has read. Try covenant dlq show." : "No dead letters.";
 }
 
-function row({ id, time, action, rule, message, more }) {
+function row({ id, time, action, model, rule, message, more }, namesModel) {
   const keydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), open(id));
   return html("div", { role: "option", "data-key": id, click: () => open(id), keydown },
     html("time", {}, clock(time)),
+    namesModel && html("span", { class: "tag" }, model),
     html("span", { class: `tag ${action}`, title: action }, rule),
     html("span", { class: "grow" }, message),
     more > 0 && html("span", { class: "quiet" }, `+${more}`));
@@ -67,7 +65,7 @@ function row({ id, time, action, rule, message, more }) {
 
 function mark() {
   const rows = [...list.querySelectorAll("[role=option]")];
-  const current = rows.find((node) => node.dataset.key === String(opened));
+  const current = rows.find((node) => node.dataset.key === opened.id);
   for (const node of rows) {
     node.setAttribute("aria-selected", node === current);
     node.tabIndex = node === (current ?? rows[0]) ? 0 : -1;
@@ -76,21 +74,28 @@ function mark() {
 }
 
 function open(id) {
-  opened = id;
+  const stepping = Boolean(opened.id);
+  opened = { ...opened, id };
   mark()?.focus();
-  showOpened().catch(() => draw(pane, "down", () => empty("The console does not answer.")));
+  navigate({ letter: id }, stepping);
 }
 
 async function showOpened() {
-  const id = opened;
-  if (id === null) return draw(pane, null, () => empty("Open a dead letter to see its record."));
-  const letter = await ask("letter", { id });
+  const { contract, id } = opened;
+  if (!id) {
+    delete pane.dataset.id;
+    return draw(pane, null, () => empty("Open a dead letter to see its record."));
+  }
+  const letter = await ask("letter", { contract, id });
+  const another = pane.dataset.id !== id;
   // One that has made room for newer ones stays on show.
-  if (id !== opened || (!letter && pane.dataset.id === String(id))) return;
-  const another = pane.dataset.id !== String(id);
-  pane.dataset.id = id;
-  draw(pane, [id, letter], () => (letter ? details(letter) : empty("The console no longer holds this dead letter.")));
-  if (another) pane.scrollTop = 0;
+  if (id !== opened.id || (!letter.at && !another)) return;
+  pane.dataset.id = letter.at ? id : "";
+  draw(pane, [id, letter], () => (letter.at ? details(letter) : empty("The console does not hold this dead letter.")));
+  if (!another || !letter.at) return;
+  pane.scrollTop = 0;
+  pane.scrollIntoView({ block: "nearest" });
+  pane.querySelector("mark")?.scrollIntoView({ block: "nearest" });
 }
 
 function details(letter) {
@@ -102,10 +107,9 @@ function details(letter) {
     html("p", { class: "people" },
       fact(letter.origin ? "From" : "Row", letter.origin ?? letter.row),
       fact(letter.at.includes(":") ? "Dead letter" : "Line", letter.at),
-      fact("Key", letter.key),
-      letter.headers.map(([name, value]) => fact("Header", `${name}: ${value}`)),
       fact("Dropped", letter.dropped.join(", ") || null)),
     html("ul", {}, letter.violations.map(({ rule, message }) => html("li", {}, html("b", {}, rule), " ", message))),
+    letter.outer_lines.length > 0 && html("pre", {}, letter.outer_lines.map(line)),
     letter.lines.length > 0 && html("pre", {}, letter.lines.map(line)),
     letter.text !== null && html("pre", {}, html("span", {}, letter.text || "(empty)")),
     letter.note && html("p", { class: "quiet" }, `Payload: ${letter.note}.`),
@@ -113,7 +117,7 @@ function details(letter) {
 }
 
 function line({ depth, key, value, rules }) {
-  const standIn = /^("\(hidden\)",?|\(missing\))$/.test(value);
+  const standIn = /^("?\(hidden\)"?,?|\(missing\)|\(not kept\))$/.test(value);
   return html(rules.length ? "mark" : "span", {},
     "  ".repeat(depth),
     html("span", { class: "key" }, key),

@@ -1,33 +1,45 @@
-import { ask, byId } from "./dom.js";
-import { closeLetter, refreshLetters, stepLetter } from "./letters.js";
-import { showOverview, showStatus } from "./overview.js";
+import { address, ask, byId } from "./dom.js";
+import { showFleet, stepRoute } from "./fleet.js";
+import { refreshLetters, stepLetter } from "./letters.js";
+import { showContract, showHealth, showStatus } from "./overview.js";
 
 const REFRESH_MS = 2000;
-const START = { contract: "", window: "", rule: "", field: "", search: "" };
-const search = byId("search");
+const NO_FILTER = { rule: "", field: "", model: "", letter: "" };
+const START = { contract: "", window: "", search: "", ...NO_FILTER };
+const boxes = [byId("find"), byId("search")];
 let latestRequest = 0;
+let typing;
 let place;
 
-// The address holds what is on show, so a reload or a pasted link gives the same view.
+// The address holds what is on show, so Back, a reload and a pasted link all give the view that they name.
 function readAddress() {
+  const before = place?.contract;
+  clearTimeout(typing);
   place = { ...START, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
-  search.value = place.search;
+  for (const box of boxes) box.value = place.search;
+  if (place.contract !== before) scrollTo(0, 0);
 }
 
-function go(change) {
-  Object.assign(place, change);
-  const unusual = Object.entries(place).filter(([name, value]) => value !== START[name]);
-  history.replaceState(null, "", `#${new URLSearchParams(unusual)}`);
-  refresh();
+// Typing, and stepping from letter to letter, would otherwise leave a long way Back.
+function go(change, replace = false) {
+  place = { ...place, ...change };
+  for (const box of boxes) if ("search" in change && box.value !== place.search) box.value = place.search;
+  history[replace ? "replaceState" : "pushState"](null, "", address(place));
+  return refresh();
 }
 
 async function refresh(force = false) {
   const request = ++latestRequest;
   try {
-    const overview = await ask("overview", { contract: place.contract, window: place.window });
+    const { sources, fleet, contract } = await ask("overview", { contract: place.contract, window: place.window });
     if (request !== latestRequest) return;
-    showOverview(overview, place, go);
-    if (overview.contract) await refreshLetters({ ...place, contract: overview.contract.id }, force);
+    showHealth(sources, fleet, contract ? null : place.contract);
+    byId("fleet").hidden = Boolean(contract);
+    byId("contract").hidden = byId("home").hidden = !contract;
+    document.title = contract ? `${contract.id} · Covenant console` : "Covenant console";
+    if (!contract) return await showFleet(fleet, place.search);
+    showContract(contract, fleet, place, go);
+    await refreshLetters(place, go, contract.models.length > 0, force);
   } catch (error) {
     showStatus("The console does not answer", "breached");
     console.warn(error);
@@ -39,17 +51,29 @@ async function keepFresh() {
   setTimeout(keepFresh, REFRESH_MS);
 }
 
-function clear() {
-  search.value = "";
-  search.blur();
-  go({ rule: "", field: "", search: "" });
+function leave() {
+  const box = boxes.find((each) => each === document.activeElement);
+  clearTimeout(typing);
+  box?.blur();
+  if (place.letter && !box) go({ letter: "" });
+  else if (box || place.search || place.rule || place.model) go({ ...NO_FILTER, search: "" }, true);
+  else if (place.contract) go(START);
 }
 
 function actionFor(key) {
-  const [next, previous] = [() => stepLetter(1), () => stepLetter(-1)];
-  if (document.activeElement === search) return { Escape: clear, Enter: next, ArrowDown: next }[key];
-  const arrows = byId("list").contains(document.activeElement) ? { ArrowDown: next, ArrowUp: previous } : {};
-  return { ...arrows, "/": () => search.focus(), j: next, k: previous, Escape: () => closeLetter() || clear() }[key];
+  const inFleet = !byId("fleet").hidden;
+  const [box, rows, step] = inFleet ? [boxes[0], byId("routes"), stepRoute] : [boxes[1], byId("list"), stepLetter];
+  const [next, previous] = [() => step(1), () => step(-1)];
+  if (document.activeElement === box) {
+    const first = async () => {
+      clearTimeout(typing);
+      await go({ search: box.value, letter: "" }, true);
+      next();
+    };
+    return { Escape: leave, Enter: first, ArrowDown: first }[key];
+  }
+  const arrows = rows.contains(document.activeElement) ? { ArrowDown: next, ArrowUp: previous } : {};
+  return { ...arrows, "/": () => box.focus(), j: next, k: previous, Escape: leave }[key];
 }
 
 document.addEventListener("keydown", (event) => {
@@ -59,15 +83,16 @@ document.addEventListener("keydown", (event) => {
   action();
 });
 
-let typing;
-search.addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = setTimeout(() => go({ search: search.value }), 120);
-});
-byId("filter").addEventListener("click", () => go({ rule: "", field: "" }));
+for (const box of boxes) {
+  box.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(() => go({ search: box.value, letter: "" }, true), 120);
+  });
+}
+byId("filter").addEventListener("click", () => go(NO_FILTER));
 byId("newer").addEventListener("click", () => refresh(true));
 for (const button of byId("windows").children) {
-  button.addEventListener("click", () => go({ window: button.dataset.window }));
+  button.addEventListener("click", () => go({ window: button.dataset.window }, true));
 }
 addEventListener("hashchange", () => {
   readAddress();

@@ -1,5 +1,6 @@
 import { Chart } from "./chart.js";
-import { byId, clock, count, draw, empty, html, percent, short } from "./dom.js";
+import { byId, count, draw, empty, html, percent, short } from "./dom.js";
+import { routeRow } from "./fleet.js";
 
 const STATES = { held: "Held", breached: "Breached", unknown: "No data" };
 
@@ -15,37 +16,42 @@ export function showStatus(text, state) {
   byId("status").className = `state ${state}`;
 }
 
-export function showOverview({ sources, contracts, contract }, place, go) {
+// `unknown` is a contract that the address names and the console does not know.
+export function showHealth(sources, fleet, unknown) {
   const problems = sources.map((source) => source.problem).filter(Boolean);
-  const stopped = contract?.totals?.stopped_at;
-  if (problems.length) showStatus("A source is failing", "breached");
-  else showStatus(stopped ? `Gate stopped at ${clock(stopped)} UTC` : "Live", stopped ? "unknown" : "held");
+  const troubled = fleet.filter((row) => row.troubled).length;
+  if (troubled) showStatus(`${count(troubled)} ${troubled === 1 ? "needs" : "need"} attention`, "breached");
+  else if (problems.length) showStatus("A source is failing", "breached");
+  else showStatus("Live", "held");
+  if (unknown) problems.push(`There is no contract "${unknown}" here.`);
   draw(byId("problems"), problems, () => problems.map((problem) => html("p", { class: "problem" }, problem)));
-  byId("sources").textContent = `Reading ${sources.map((source) => source.name).join(", ")}`;
-  draw(byId("contracts"), [contracts, contract?.id], () => contracts.map((each) => tab(each, contract.id, go)));
-  byId("nothing").hidden = Boolean(contract);
-  byId("contract").hidden = !contract;
-  if (!contract) return;
-
-  document.title = `${contract.id} · Covenant console`;
-  const { totals, series, violations, promises, consumers, window: _, ...about } = contract;
-  draw(byId("about"), about, () => heading(about));
-  draw(byId("totals"), totals, () => totals && figures(totals));
-  draw(byId("violations"), [violations, place.rule, place.field], () => ranking(violations, place, go));
-  draw(byId("promises"), promises, () => promiseRows(promises, contract));
-  draw(byId("consumers"), consumers, () => consumerRows(consumers));
-  const absent = totals ? "No records in this time." : "Give --stats or --metrics to see traffic.";
-  throughput.show(series.map(({ time, rate }) => ({ time, value: rate })), absent);
-  share.show(series.map(({ time, blocked_share }) => ({ time, value: blocked_share })), absent);
-  for (const button of byId("windows").children) {
-    button.setAttribute("aria-pressed", button.dataset.window === String(contract.window));
-  }
+  const names = sources.map((source) => source.name);
+  byId("sources").textContent = `Reading ${names.length > 6 ? `${names.length} sources` : names.join(", ")}`;
 }
 
-function tab({ id, troubled }, current, go) {
-  const click = () => go({ contract: id, rule: "", field: "" });
-  const mark = troubled && html("span", { class: "state breached", role: "img", "aria-label": "in breach" });
-  return html("button", { "data-key": id, "aria-current": id === current ? "page" : null, click }, id, mark);
+export function showContract(contract, fleet, place, go) {
+  const { totals, series, violations, promises, consumers, models, by_version, running, ...about } = contract;
+  const routes = fleet.filter((row) => row.contract === contract.id);
+  const named = (model) => models.length > 0 && model && html("span", { class: "tag" }, model);
+  const filter = [place.rule, place.field, place.model];
+  draw(byId("about"), about, () => heading(about));
+  draw(byId("totals"), totals, () => totals && figures(totals));
+  draw(byId("own-routes"), routes, () => routes.map((row) => routeRow(row, false)));
+  draw(byId("violations"), [violations, filter, models.length], () => ranking(violations, named, place, go));
+  draw(byId("promises"), [promises, about, models.length], () => promiseRows(promises, named, contract));
+  draw(byId("models"), [models, filter], () => modelRows(models, place, go));
+  draw(byId("versions"), by_version, () => versionRows(by_version));
+  draw(byId("consumers"), consumers, () => consumerRows(consumers));
+  byId("models").parentNode.hidden = !models.length;
+  byId("versions").parentNode.hidden = !by_version.length;
+  const absent = totals ? "No records in this time." : "Give --stats or --metrics to see traffic.";
+  throughput.show(series.map(({ time, rate }) => ({ time, value: rate })), absent, running);
+  share.show(series.map(({ time, blocked_share }) => ({ time, value: blocked_share })), absent, running);
+  const buttons = [...byId("windows").children];
+  const chosen = buttons.find((button) => button.dataset.window === place.window) ?? buttons.at(-1);
+  for (const button of buttons) button.setAttribute("aria-pressed", button === chosen);
+  const whole = totals ? "since the gates started" : "in the dead letters held";
+  byId("period").textContent = chosen.dataset.window ? `last ${chosen.textContent}` : whole;
 }
 
 function heading({ id, versions, file_version, owner, escalation, description }) {
@@ -71,26 +77,47 @@ function figures({ records, blocked, warned, lag }) {
   ];
 }
 
-function ranking(violations, place, go) {
+// A row that filters the dead letters, and clears that filter when it is chosen again.
+function filterRow(key, kind, filter, place, go, ...cells) {
+  const active = Object.entries(filter).every(([name, value]) => place[name] === value);
+  const click = () => go({ ...(active ? { rule: "", field: "", model: "" } : filter), letter: "" });
+  return html("button", { class: `row ${kind}`, "data-key": key, "aria-pressed": active, click }, ...cells);
+}
+
+function ranking(violations, named, place, go) {
   if (!violations.length) return empty("No violations.");
-  return violations.map(({ field, rule, count: times }) => {
-    // All undeclared keys share one label in the counters, which no dead letter has as its field.
-    const filter = { rule, field: field === "<undeclared>" ? "" : field };
-    const active = place.rule === filter.rule && place.field === filter.field;
+  const most = Math.max(...violations.map((each) => each.count));
+  return violations.map(({ model, field, rule, action, count: times }) => {
+    // All undeclared keys share one label in the counters, whatever their path.
+    const filter = { rule, field: field === "<undeclared>" ? "" : field, model: named(model) ? model : "" };
     const bar = html("span", { class: "fill" });
-    bar.style.width = `${(100 * times) / violations[0].count}%`;
-    const click = () => go(active ? { rule: "", field: "" } : filter);
-    return html("button", { class: "row", "data-key": `${field} ${rule}`, "aria-pressed": active, click },
-      bar, html("code", {}, field || "(record)"), html("span", { class: "quiet grow" }, rule), html("b", {}, count(times)));
+    bar.style.width = `${(100 * times) / most}%`;
+    return filterRow(`${model} ${field} ${rule}`, action ?? "", filter, place, go,
+      bar, named(model), html("code", {}, field || "(record)"), html("span", { class: "quiet grow" }, rule),
+      action && html("span", { class: "action" }, action === "warned" ? "warns" : "blocks"), html("b", {}, count(times)));
   });
 }
 
-function promiseRows(promises, contract) {
+function modelRows(models, place, go) {
+  return models.map(({ name, records, blocked }) =>
+    filterRow(name, "", { rule: "", field: "", model: name }, place, go,
+      html("span", { class: "grow" }, name),
+      blocked > 0 && html("span", { class: "tag blocked" }, `${count(blocked)} blocked`),
+      records !== null && html("b", {}, count(records))));
+}
+
+function versionRows(versions) {
+  return versions.map(([version, records]) =>
+    html("div", { class: "row" }, html("span", { class: "grow" }, `v${version}`), html("b", {}, count(records))));
+}
+
+function promiseRows(promises, named, contract) {
   if (!promises.length) {
     return empty(contract.file_version ? "The contract promises no SLA or quality." : "Give the contract with -c.");
   }
-  return promises.map(({ name, state, measured, label }) =>
+  return promises.map(({ name, model, state, measured, label }) =>
     html("div", { class: "row" },
+      named(model),
       html("span", { class: "grow", title: name }, name),
       html("span", { class: "quiet" }, measured),
       html("span", { class: `state ${state}` }, label ?? STATES[state])));
