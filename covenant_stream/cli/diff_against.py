@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import click
+
 from covenant_stream.cli.catalog import note_idle_flags
 from covenant_stream.cli.flags.data import read_options
 from covenant_stream.clock import now_ms
@@ -17,7 +19,8 @@ from covenant_stream.engine.judge import Judge
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.trial import Trial
 from covenant_stream.files.checking import judge_input
-from covenant_stream.files.inputs import STDIN, expand, open_source, shown_name
+from covenant_stream.files.inputs import STDIN, expand, shown_name
+from covenant_stream.files.partitions import open_for_models
 from covenant_stream.files.source import ReadOptions
 from covenant_stream.formats.decoders import Decoders
 from covenant_stream.unique.keys import UniqueJudge
@@ -55,14 +58,16 @@ def run_trial(old: Contract, new: Contract, settings: Mapping[str, Any]) -> Tria
 def _try_file(trial: Trial, sides: Sides, decoders: Decoders, path: str, options: ReadOptions) -> None:
     """Keys and lateness are judged as `check` judges them. Rows are numbered on from the last file."""
     judges = _judges(sides, decoders, in_stream=False)
-    columns = {name for contract, model in sides for each in contract.enforced(model) for name in each.fields}
-    with open_source(path, options, columns) as source:
+    models = [each for contract, model in sides for each in contract.enforced(model)]
+    with open_for_models(path, options, models) as source:
         for chunk in source.chunks:
             # No column is excused, so a missing one counts against every record and not once for the file.
             before, after = (
                 judge.judge(judge_input(chunk, judge.plain.root, trial.records, 0)) for judge in judges
             )
             trial.add(before, after)
+    for note in (*source.notes, *source.doubts):
+        click.echo(f"covenant: note: {source.name}: {note}", err=True)
 
 
 def _try_topic(trial: Trial, sides: Sides, decoders: Decoders, settings: Mapping[str, Any]) -> None:

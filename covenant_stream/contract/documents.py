@@ -3,7 +3,6 @@
 Keys are always strings. Numbers with a fraction or an exponent become `Decimal`, so no digit is lost.
 """
 
-import codecs
 import os
 import re
 from decimal import Decimal, InvalidOperation
@@ -15,6 +14,7 @@ import yaml
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.wording import printable, quoted
 from covenant_stream.errors import CovenantError
+from covenant_stream.text_encoding import NotTextError, utf8_blocks
 
 MAX_SOURCE_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
@@ -67,15 +67,16 @@ def is_data_file(source: str) -> bool:
 
 
 def decode_source(data: bytes, source: str) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark."""
+    """UTF-8, UTF-16 or UTF-32."""
     is_data = "this is a data file, not a contract or a file of settings" if is_data_file(source) else None
     if len(data) > MAX_SOURCE_BYTES:
         raise _malformed(
             source, is_data or f"the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB", None
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return b"".join(utf8_blocks([data])).decode("utf-8-sig")
+    except NotTextError as error:
+        raise _malformed(source, is_data or f"{error}; save the file as UTF-8", None) from error
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _malformed(source, is_data or "this is not UTF-8 text; save the file as UTF-8", line) from error
