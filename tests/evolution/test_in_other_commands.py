@@ -19,3 +19,8 @@ def test_check_names_the_event_types_that_the_consumer_does_not_read(cli, write)
     files = write("r.ndjson", '{"type":"y"}\n'), "-c", write("c.yaml", topic_text("m: x, n: y"))
     done = cli("check", *files, "--as-consumer", write("m.yaml", manifest_text("model: m")))
     assert (done.code, 'model "n" were not judged' in done.out) == (0, True)
+
+
+def test_the_pre_commit_hook_may_name_a_file_of_types(cli, write):
+    done = cli("validate", write("types.yaml", "types: {code: {type: string}}"))
+    assert (done.code, "skipped types.yaml" in done.err) == (0, True)

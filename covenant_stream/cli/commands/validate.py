@@ -4,10 +4,11 @@ from pathlib import Path
 import click
 
 from covenant_stream.cli.flags import allow_unenforced_flag, format_flag
-from covenant_stream.contract.documents import read_source
+from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.loading import lint_contract
 from covenant_stream.contract.model import Contract
+from covenant_stream.contract.reuse import is_types_file
 from covenant_stream.contract.wording import as_json, counted, printable
 from covenant_stream.errors import CovenantError
 
@@ -58,7 +59,12 @@ def _manifests(path: Path, contracts: list[Contract]) -> Iterator[tuple[str, lis
 
 def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
-        yield path
+        # A pre-commit hook names whichever files changed.
+        if _holds_types(path):
+            why = "a file of types is checked with the contracts that import it"
+            click.echo(f"covenant: skipped {printable(str(path))}: {why}", err=True)
+        else:
+            yield path
         return
     from covenant_stream.cli.catalog import note_skipped
     from covenant_stream.evolution.sources import contract_files, read_tree
@@ -68,6 +74,13 @@ def _files(path: Path) -> Iterator[Path]:
     if not files:
         raise CovenantError(f"there is no contract in {printable(str(path))}")
     yield from (Path(file.source) for file in files)
+
+
+def _holds_types(path: Path) -> bool:
+    try:
+        return path.is_file() and is_types_file(parse_document(read_source(path), str(path), []))
+    except ContractError:
+        return False
 
 
 def _lint(path: Path, allow_unenforced: bool) -> tuple[Contract | None, list[Finding]]:
