@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
+from prometheus_client import generate_latest
 
 from covenant_stream.cli import run
 from covenant_stream.cli.commands.console import _options, command
@@ -17,7 +18,13 @@ from covenant_stream.console.counters import Counters
 from covenant_stream.console.inbox import KEPT_LETTERS
 from covenant_stream.console.promises import promises
 from covenant_stream.console.readings import Clause, MetricsSource, Reading, RouteReading, StatsSource
+from covenant_stream.contract.loading import parse_contract
+from covenant_stream.engine.batch import Batch, Origins
+from covenant_stream.engine.judge import Judge
 from covenant_stream.errors import CovenantError
+from covenant_stream.observe.metrics import Metrics
+from covenant_stream.observe.observer import Tally
+from covenant_stream.observe.stats import StatsFile
 from tests.support.cli import COVENANT
 from tests.support.contracts import orders_contract_text
 from tests.support.dead_letters import envelopes, order, orders_text, write_lines
@@ -233,3 +240,29 @@ covenant_route_state{topic="gone",contract="",state="removed"} 1
         ("waits", "Not ready", 7),
         ("fine", "Flowing", None),
     ]
+
+
+def test_a_gates_stats_and_metrics_agree_on_event_types_and_versions(tmp_path, monkeypatch):
+    def version(number, least):
+        model = f"{{fields: {{n: {{type: integer, min: {least}}}}}, sla: {{max_silence: 1h}}}}"
+        head = f"covenant: 1\nid: pay\nversion: {number}.0.0\nselect: {{field: type}}\n"
+        return parse_contract(f"{head}models: {{paid: {model}, refunded: {model}}}")
+
+    contract, older, metrics = version(2, 5), [version(1, 0)], Metrics()
+    records = [("paid", 9), ("paid", 1), ("refunded", -1), ("lost", 9)]
+    payloads = [json.dumps({"type": name, "n": n}).encode() for name, n in records]
+    tally = Tally(contract, "*")
+    tally.add(Judge(contract, also_accept=older).judge(Batch(payloads, Origins(range(4), 0))), 0)
+    for observer in (StatsFile(tmp_path / "stats"), metrics.observer("raw")):
+        observer.contract_live(contract, "*")
+        observer.older_versions_live(older)
+        observer.committed(tally, None)
+        observer.close()
+    monkeypatch.setattr(MetricsSource, "_fetch", lambda _: generate_latest(metrics.registry).decode())
+    for source in (StatsSource(tmp_path / "stats"), MetricsSource("127.0.0.1:1")):
+        reading = source.read()["pay"]
+        by_model = {name: (each["records"], each["blocked"]) for name, each in reading.by_model.items()}
+        assert by_model == {"paid": (2, 0), "refunded": (1, 1), "<unknown>": (1, 1)}
+        assert reading.by_version == {"2.0.0": 1, "1.0.0": 1}
+        assert reading.violations == {("refunded", "n", "min"): 1, ("<unknown>", "type", "unknown_model"): 1}
+        assert [row["model"] for row in promises(contract, [reading])] == ["paid", "refunded"]
