@@ -72,6 +72,22 @@ def test_an_app_gates_a_topic_and_reloads_its_contract(kafka, start_app, tmp_pat
     assert app.process.wait(60) == 0
 
 
+def test_event_types_and_keys(kafka, start_app):
+    topics = kafka.route()
+    rules = "when: [paid], key: {type: string, required: true, same_as: id}"
+    contract = contract_text("id: {type: string}", rules, "select: {header: type}")
+    good = {"value": b'{"id": "a"}', "key": b"a", "headers": [("type", b"paid")]}
+    kafka.produce(topics.raw, [good, good | {"key": b"b"}, good | {"key": None}, good | {"headers": None}])
+    committed(start_app(topics, contract), kafka, topics, 4)
+    assert [message.key() for message in kafka.read(topics.valid)] == [b"a"]
+    letters = map(json.loads, kafka.values(topics.dead))
+    assert [(each["model"], each["violations"][0]["rule"]) for each in letters] == [
+        ("m", "same_as"),
+        ("m", "required_missing"),
+        ("<unknown>", "unknown_model"),
+    ]
+
+
 def test_a_failed_delivery_stops_the_app_with_nothing_committed_past_it(kafka, start_app):
     topics = kafka.route(dead={"max.message.bytes": 100})
     kafka.produce(topics.raw, [b"not JSON", *[b"{}"] * 2000])

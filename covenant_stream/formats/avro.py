@@ -15,9 +15,10 @@ from uuid import UUID
 
 import orjson
 
-from covenant_stream.engine.reading import MAX_DEPTH, TOO_DEEP
+from covenant_stream.engine.reading import MAX_DEPTH, MAX_VALUES, TOO_DEEP
 from covenant_stream.errors import import_extra
 from covenant_stream.formats import scalars
+from covenant_stream.formats.budget import OBJECT_VALUES, Budget
 from covenant_stream.formats.scalars import MICROS, MILLIS, NANOS, Convert
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import (
@@ -31,7 +32,7 @@ from covenant_stream.formats.wire import (
 
 # Nulls and empty records take no bytes, so only this stops a short payload from holding billions.
 _FREE_VALUES, _VALUES_PER_BYTE = 1024, 16
-_TOO_MANY = "it claims more values than its size allows"
+_TOO_MANY = f"it claims more values than its size allows, or than the limit of {MAX_VALUES:,}"
 _ENDS_EARLY = "it ends too early"
 DECIMAL, SYMBOLS = "unchecked-decimal", "unchecked-symbols"
 _PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
@@ -77,20 +78,26 @@ def time_reader_of(node: dict[str, Any]) -> Convert | None:
     return logical or scalars.CONNECT_TIMES.get(str(node.get("connect.name")))
 
 
-def avro_readers(schema: Schema, shape: Shape) -> Readers:
+def avro_readers(schema: Schema, shape: Shape, budget: Budget) -> Readers:
     root, named = parse_avro(schema)
     read = _Generator(named).reader(root, shape)
+    own_values = OBJECT_VALUES + len(root["fields"] if isinstance(root, dict) and "fields" in root else ())
 
     def read_all(data: bytes, at: int) -> Any:
         size = len(data)
+        allowed = _FREE_VALUES + _VALUES_PER_BYTE * size
+        if allowed > MAX_VALUES:
+            allowed = MAX_VALUES
+        left = [allowed]
         try:
-            value, at = read(data, at, 1, [_FREE_VALUES + _VALUES_PER_BYTE * size])
+            value, at = read(data, at, 1, left)
         except (IndexError, OverflowError, struct.error):
             raise MalformedError(_ENDS_EARLY) from None
         except UnicodeDecodeError:
             raise MalformedError("a string is not UTF-8") from None
         if at != size:
             raise MalformedError(_ENDS_EARLY if at > size else "bytes are left over after the record")
+        budget.room -= own_values + allowed - left[0]
         return value
 
     names = [_record_name(each, named) for each in (root if isinstance(root, list) else [root])]
@@ -273,7 +280,7 @@ class _Generator:
                 again = ["at, left[0] = mark", self._calling(node, variant)]
                 lines += [f"if variant == {variant.identity}:", *_indented(again)]
         if "fields" in node:
-            lines += [f"left[0] -= {len(node['fields'])}", *_refuse("left[0] < 0", _TOO_MANY)]
+            lines += [f"left[0] -= {OBJECT_VALUES + len(node['fields'])}", *_refuse("left[0] < 0", _TOO_MANY)]
         if scalars.VARIABLE_DECIMAL in (node.get("name"), node.get("connect.name")):
             lines.append(f"value = {self._bind(scalars.variable_decimal)}(value)")
         return lines

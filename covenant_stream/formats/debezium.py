@@ -72,7 +72,7 @@ class _RowDecoder(ABC):
                     withheld[index] = unchanged
                 if operation != _CREATE or (headers and _OLD_KEY in dict(headers)):
                     replacing.append(index)
-            rows[index] = converted(row, self._columns(schema))
+            rows[index] = converted(row, self._columns(schema)) if schema or self._configured else row
 
         def render(index: int) -> bytes | None:
             return rendered(rows[index]) if type(rows[index]) is dict else events.render(index)
@@ -84,6 +84,11 @@ class _RowDecoder(ABC):
 
     def _take_placeholders(self, row: dict[str, Any]) -> list[str]:
         texts, containers = self._placeholders
+        try:
+            if texts.isdisjoint(row.values()):
+                return []
+        except TypeError:
+            pass  # A column holds an array or an object, which cannot be hashed.
         unchanged = [
             name
             for name, value in row.items()
@@ -111,7 +116,11 @@ class ChangeDecoder(_RowDecoder):
         operation = event.get("op") if type(event) is dict else None
         if operation in (_CREATE, _READ, _UPDATE):
             row = event.get("after")
-            return operation, row if type(row) is dict else Unreadable(_NO_ROW), _of_row(schema)
+            return (
+                operation,
+                row if type(row) is dict else Unreadable(_NO_ROW),
+                _of_row(schema) if schema else None,
+            )
         if operation == _DELETE:
             return operation, event.get("before"), _of_row(schema)
         if operation in (_TRUNCATE, _MESSAGE) or (event is None and value is not None):

@@ -16,6 +16,7 @@ from covenant_stream.engine.reading import needs_exact_digits, read_json
 from covenant_stream.engine.rows import Rows, Values
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError, StillAskingError
+from covenant_stream.formats.budget import Budget
 
 if TYPE_CHECKING:
     from covenant_stream.formats.wire import Schema
@@ -35,6 +36,7 @@ class Decoders:
     def __init__(self, options: DecodingOptions) -> None:
         self._options = options
         self._schemas = None
+        self._budget = Budget()
         if options.schema_registry:
             from covenant_stream.formats.registry_client import RegistryClient
             from covenant_stream.formats.schema_cache import SchemaCache
@@ -44,6 +46,10 @@ class Decoders:
             raise CovenantError("--framed-only needs --schema-registry")
         if options.debezium_type and not options.has_rows:
             raise CovenantError("--debezium-type needs --envelope debezium or --envelope connect")
+
+    def expect(self, batch: Batch | Lines, divisible: bool) -> None:
+        """Call it before judging each batch. A decoder may then turn a `divisible` one away as too heavy."""
+        self._budget.open(len(batch.origins.offsets) if divisible else 0)
 
     def for_model(self, model: Model | None) -> Decoder | None:
         """None if payloads are plain JSON records. With no model, values are as their schema has them."""
@@ -62,7 +68,9 @@ class Decoders:
         from covenant_stream.formats.value_decoder import ValueDecoder
 
         options, record = self._options, Shape.of_record(model)
-        values = partial(ValueDecoder, schemas=self._schemas, framed_only=options.framed_only)
+        values = partial(
+            ValueDecoder, schemas=self._schemas, budget=self._budget, framed_only=options.framed_only
+        )
         match options.envelope:
             case "cloudevents":
                 return CloudEventDecoder(values(record), record.exact_digits)
@@ -78,7 +86,7 @@ class Decoders:
         from covenant_stream.formats.shape import Shape
 
         shape = Shape(field, needs_exact_digits(model), sql_nulls=self._options.has_rows)
-        return KeyDecoder(shape, self._schemas, self._options)
+        return KeyDecoder(shape, self._schemas, self._budget, self._options)
 
     def schema(self, identifier: Any) -> "Schema":
         """Of a payload that has just been read."""

@@ -8,6 +8,7 @@ from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.engine.batch import Batch, Headers
 from covenant_stream.engine.natives import Opaque
 from covenant_stream.engine.reading import Unreadable, read_json
+from covenant_stream.formats.budget import Budget
 from covenant_stream.formats.columns import configured_columns, converted, converter, unwrapped
 from covenant_stream.formats.schema_cache import SchemaCache
 from covenant_stream.formats.shape import Shape
@@ -20,9 +21,11 @@ KeysOf = Callable[[Batch], Sequence[Any]]
 class KeyDecoder:
     """A `KeysOf`. A key that does not fit its schema becomes an `Opaque` that says why."""
 
-    def __init__(self, shape: Shape, schemas: SchemaCache | None, options: DecodingOptions) -> None:
+    def __init__(
+        self, shape: Shape, schemas: SchemaCache | None, budget: Budget, options: DecodingOptions
+    ) -> None:
         self._shape, self._from_connect = shape, options.has_rows
-        self._framed = ValueDecoder(shape, schemas, header=KEY_HEADER) if schemas else None
+        self._framed = ValueDecoder(shape, schemas, budget, header=KEY_HEADER) if schemas else None
         self._configured = configured_columns(options.debezium_type, shape)
 
     def __call__(self, batch: Batch) -> Sequence[Any]:

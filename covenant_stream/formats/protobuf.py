@@ -10,14 +10,14 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from covenant_stream.engine.natives import Opaque
+from covenant_stream.engine.reading import MAX_VALUES
 from covenant_stream.formats import scalars
+from covenant_stream.formats.budget import OBJECT_VALUES, Budget
 from covenant_stream.formats.descriptors import file_descriptor, with_open_enums
 from covenant_stream.formats.scalars import NANOS, Convert
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import MalformedError, Reader, Readers, Schema, message_indexes
 
-# An empty message takes two bytes, and yet has a value for each of its fields.
-_MAX_FIELDS = 2_000_000
 _SECOND = 10**NANOS
 _timestamp_text, _time_text = scalars.timestamp_reader(NANOS), scalars.time_reader(NANOS)
 _WRAPPERS = "google/protobuf/wrappers.proto"
@@ -117,7 +117,8 @@ class _Member(NamedTuple):
 class ProtobufReaders:
     """The readers of one schema's messages."""
 
-    def __init__(self, schema: Schema, shape: Shape) -> None:
+    def __init__(self, schema: Schema, shape: Shape, budget: Budget) -> None:
+        self._budget = budget
         declared = file_descriptor(schema)
         self._declared_field = declared.pool.FindFieldByName
         self._file = with_open_enums(declared)
@@ -127,7 +128,7 @@ class ProtobufReaders:
         self._shape = shape
         self._readers: dict[tuple[int, ...], tuple[Reader, str]] = {}
         self._converters: dict[tuple[str, int], Convert] = {}
-        self._fields_read = 0
+        self._values_read = 0
         # Now, so that a schema too deep for the library fails as a schema and not at some record.
         self._classes = {}
         messages = list(self._file.message_types_by_name.values())
@@ -182,10 +183,22 @@ class ProtobufReaders:
                 message = parse(data[at:])
             except DecodeError:
                 raise MalformedError("it is cut short, corrupt or nested past 100 levels") from None
-            self._fields_read = 0
-            return convert(message)
+            self._values_read = 0
+            value = convert(message)
+            self._budget.room -= self._values_read
+            return value
 
         return read
+
+    def _count(self, values: int) -> None:
+        """An empty message takes two bytes, and yet has a value for each of its fields."""
+        self._values_read += values
+        if self._values_read > MAX_VALUES:
+            raise MalformedError(f"it has more than the limit of {MAX_VALUES:,} values")
+
+    def _counted(self, items: Any) -> Any:
+        self._count(len(items))
+        return items
 
     def _message(self, descriptor: Any, shape: Shape) -> Convert:
         if known := _WELL_KNOWN.get((descriptor.full_name, _signature(descriptor))):
@@ -206,11 +219,11 @@ class ProtobufReaders:
         by_tag = {each.identity: self._object(descriptor, each) for each in shape.variants}
 
         def convert(message: Any) -> Any:
-            before = self._fields_read
+            before = self._values_read
             value = for_tag(message)
             if (as_variant := by_tag.get(shape.variant_of(value))) is None:
                 return value
-            self._fields_read = before
+            self._values_read = before
             return as_variant(message)
 
         return convert
@@ -225,11 +238,9 @@ class ProtobufReaders:
                 name = _name(field, shape)
                 members[field] = _Member(name, self._field(field, shape.member(name)))
                 unset.update(_when_unset(self._declared_field(field.full_name), members[field], shape))
-            self._fields_read += len(unset)
-            if self._fields_read > _MAX_FIELDS:
-                raise MalformedError(f"it has more than {_MAX_FIELDS} fields")
-            record = unset.copy()
-            for field, value in message.ListFields():
+            record, given = unset.copy(), message.ListFields()
+            self._count(OBJECT_VALUES + max(len(record), len(given)))
+            for field, value in given:
                 if member := members.get(field):
                     record[member.key] = member.convert(value)
             return record
@@ -241,9 +252,9 @@ class ProtobufReaders:
             return self._single(field, shape)
         if _is_map(field):
             entry = self._single(field.message_type.fields_by_name["value"], shape.member())
-            return lambda entries: {_map_key(key): entry(entries[key]) for key in entries}
+            return lambda entries: {_map_key(key): entry(entries[key]) for key in self._counted(entries)}
         item = self._single(field, shape.item())
-        return lambda items: list(map(item, items))
+        return lambda items: list(map(item, self._counted(items)))
 
     def _single(self, field: Any, shape: Shape) -> Convert:
         if field.message_type:

@@ -45,11 +45,14 @@ def time_reader(digits: int) -> Convert:
 
 def timestamp_reader(digits: int) -> Convert:
     """For a count since 1970 in UTC."""
-    day_length, time_text = 86400 * 10**digits, time_reader(digits)
+    unit = 10**digits
 
     def timestamp_text(count: int) -> str | Opaque:
-        day = date_text(count // day_length)
-        return f"{day}T{time_text(count % day_length)}Z" if type(day) is str else Opaque(f"<instant {count}>")
+        seconds, fraction = divmod(count, unit)
+        if type(day := date_text(seconds // 86400)) is not str:
+            return Opaque(f"<instant {count}>")
+        point = f".{str(unit + fraction)[1:].rstrip('0')}" if fraction else ""
+        return f"{day}T{_MINUTES[seconds // 60 % 1440]}{_SECONDS[seconds % 60]}{point}Z"
 
     return timestamp_text
 

@@ -1,11 +1,12 @@
 """Reads each payload of a batch in whichever format its framing names, or as plain JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.wording import as_json, printable, quoted
 from covenant_stream.engine.batch import Batch, Decoded, Headers
 from covenant_stream.engine.reading import MAX_RECORD_BYTES, Unreadable, read_json
+from covenant_stream.formats.budget import Budget
 from covenant_stream.formats.schema_cache import MAX_SCHEMAS, SchemaCache, SchemaId
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import (
@@ -44,9 +45,14 @@ class ValueDecoder:
     """A `Decoder` for one model. It compiles a reader for each schema that it meets, and keeps it."""
 
     def __init__(
-        self, shape: Shape, schemas: SchemaCache | None, framed_only: bool = False, header: str = VALUE_HEADER
+        self,
+        shape: Shape,
+        schemas: SchemaCache | None,
+        budget: Budget,
+        framed_only: bool = False,
+        header: str = VALUE_HEADER,
     ) -> None:
-        self._header = header
+        self._header, self._budget = header, budget
         self._shape = shape
         self._schemas = schemas
         self._plain = _Format(*Readers(_refuse_unframed if framed_only else self._read_json), 0, True, "")
@@ -56,6 +62,8 @@ class ValueDecoder:
 
     def __call__(self, batch: Batch) -> Decoded:
         if self._schemas is None:
+            if batch.headers is None:
+                return self._decode_lines(batch.payloads)
             return self._decode(batch)
         for cache in (self._compiled, self._by_prefix, self._by_header):
             if len(cache) > MAX_SCHEMAS:
@@ -66,8 +74,14 @@ class ValueDecoder:
             if self._schemas.finish(self):
                 return decoded
 
+    def _decode_lines(self, payloads: Sequence[bytes | None]) -> Decoded:
+        """With neither a registry nor headers, all is plain JSON."""
+        exact_digits = self._shape.exact_digits
+        records = [None if payload is None else read_json(payload, exact_digits) for payload in payloads]
+        return Decoded(records, render=lambda at: None if type(records[at]) is Unreadable else payloads[at])
+
     def _decode(self, batch: Batch) -> Decoded:
-        payloads, by_prefix = batch.payloads, self._by_prefix
+        payloads, by_prefix, budget = batch.payloads, self._by_prefix, self._budget
         all_headers = batch.headers or [None] * len(payloads)
         records: list[Any] = [None] * len(payloads)
         forms: list[_Format | None] = [None] * len(payloads)
@@ -90,6 +104,9 @@ class ValueDecoder:
                 forms[index] = form
             except MalformedError as error:
                 records[index] = Unreadable(f"{form.fault if form else ''}{error}")
+            if budget.room < 0:
+                raise budget.spent(index)
+        budget.rows_read += len(payloads)
 
         def render(index: int) -> bytes | None:
             if (payload := payloads[index]) is None or (form := forms[index]) is None:
@@ -140,12 +157,12 @@ class ValueDecoder:
         if schema.type == "AVRO":
             from covenant_stream.formats.avro import avro_readers
 
-            readers = avro_readers(schema, self._shape)
+            readers = avro_readers(schema, self._shape, self._budget)
             return lambda _: readers
         if schema.type == "PROTOBUF":
             from covenant_stream.formats.protobuf import ProtobufReaders
 
-            return ProtobufReaders(schema, self._shape).readers_for
+            return ProtobufReaders(schema, self._shape, self._budget).readers_for
         raise UnusableSchemaError(f"its type is {quoted(schema.type)}, not Avro, Protobuf or JSON Schema")
 
     def _read_json(self, payload: bytes, start: int) -> Any:

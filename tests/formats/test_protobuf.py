@@ -253,7 +253,10 @@ def test_empty_messages_cannot_multiply_without_bound(registry):
     fields = "".join(f"int32 f{number} = {number};" for number in range(2, 1002))
     source = f'syntax = "proto3"; message Row {{ repeated Row rows = 1; {fields} }}'
     payload = registry.add(source, "PROTOBUF") + b"\0" + b"\n\0" * 3000
-    assert "more than 2000000 fields" in unreadable(Reading(schema_registry=registry.url).decode(payload))[0]
+    assert (
+        "more than the limit of 1,000,000 values"
+        in unreadable(Reading(schema_registry=registry.url).decode(payload))[0]
+    )
 
 
 @pytest.fixture(scope="module")

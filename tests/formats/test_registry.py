@@ -206,4 +206,7 @@ def test_a_plain_gate_imports_no_format():
         "print(*(name for name in sys.modules if 'stream.formats.' in name or name in ('fastavro', 'ssl')))"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert loaded.stdout.split() == ["covenant_stream.formats.decoders"]
+    assert sorted(loaded.stdout.split()) == [
+        "covenant_stream.formats.budget",
+        "covenant_stream.formats.decoders",
+    ]
