@@ -10,6 +10,7 @@ from typing import Any, cast
 from covenant_stream.clock import now_ms
 from covenant_stream.config.gate import GateOptions
 from covenant_stream.engine.verdict import Outcome
+from covenant_stream.engine.workload import HeavyBatchError
 from covenant_stream.errors import CovenantError, Pending, UnavailableError, import_extra
 from covenant_stream.gate.gate import Gate
 from covenant_stream.kafka.client.cluster import Topic
@@ -85,6 +86,7 @@ class _GateAgent:
         self._partitions: set[int] = set()
         # Outlives a restart of the agent: an event taken from Faust and then dropped would be skipped.
         self._waiting: list[Any] = []
+        self._batch_size = _BATCH
         self._arrived, self._room = asyncio.Event(), asyncio.Event()
 
     async def run(self, stream: Any) -> None:
@@ -110,7 +112,7 @@ class _GateAgent:
 
     async def _turn(self, stream: Any) -> None:
         self._gate.refresh()
-        events = self._waiting[:_BATCH]
+        events = self._waiting[: self._batch_size]
         if not events:
             self._arrived.clear()
             timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._arrived.set)
@@ -118,7 +120,13 @@ class _GateAgent:
             timer.cancel()
             return
         records = _records([event.message for event in events])
-        await self._deliver(records, await self._judge(records))
+        try:
+            outcome = await self._judge(records)
+        except HeavyBatchError as heavy:
+            self._batch_size = heavy.fitting
+            return
+        self._batch_size = min(self._batch_size + self._batch_size // 8 + 1, _BATCH)
+        await self._deliver(records, outcome)
         self._gate.commit()
         self._slide_window(records)
         del self._waiting[: len(events)]
@@ -133,7 +141,7 @@ class _GateAgent:
             refused = self._dispatcher.refusals(records, batch.origins.now_ms)
             try:
                 # In a thread, since waiting for a schema registry must not stall the app's other agents.
-                return await asyncio.to_thread(self._gate.judge, batch, refused)
+                return await asyncio.to_thread(self._gate.judge, batch, refused, divisible=True)
             except UnavailableError as outage:
                 if str(outage) != logged:
                     logged = str(outage)

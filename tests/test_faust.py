@@ -88,6 +88,14 @@ def test_event_types_and_keys(kafka, start_app):
     ]
 
 
+def test_a_heavy_batch_is_judged_in_pieces(kafka, start_app):
+    topics = kafka.route()
+    kafka.produce(topics.raw, [b'{"a": [%b1]}' % (b"1," * 999), b"{}"] * 60)
+    committed(start_app(topics, contract_text("a: {type: array, items: {type: string}}")), kafka, topics, 120)
+    assert kafka.values(topics.valid) == [b"{}"] * 60
+    assert [json.loads(each)["source"]["offset"] for each in kafka.values(topics.dead)] == [*range(0, 120, 2)]
+
+
 def test_a_failed_delivery_stops_the_app_with_nothing_committed_past_it(kafka, start_app):
     topics = kafka.route(dead={"max.message.bytes": 100})
     kafka.produce(topics.raw, [b"not JSON", *[b"{}"] * 2000])
