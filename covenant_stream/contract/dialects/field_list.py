@@ -104,6 +104,7 @@ def _field(translation: Translation, section: Section) -> Terms:
     _note_unknown(translation, section, ("name", "enum", *FIELD_KEYS))
     field = Terms(section)
     field.copy_from(section, "type", *(key for key in section.raw if key in FIELD_KEYS))
+    field.classify(section)
     written = section.text("type") or ""
     if digits := re.fullmatch(r"decimal\( *([0-9]{1,4}) *, *([0-9]{1,4}) *\)", written):
         field["type"] = "decimal"

@@ -71,6 +71,8 @@ def _table(translation: Translation, section: Section) -> OdcsTable:
     add_properties(table, table.model, section, ("", ""))
     table.add_key(table.primary_key, section)
     add_quality(table, section)
+    for add_rule in table.lenient:
+        add_rule()
     note_relationships(table, section)
     return table
 

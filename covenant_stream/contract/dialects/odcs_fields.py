@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from covenant_stream.contract.dialects import keywords
 from covenant_stream.contract.dialects.keywords import BOUNDS, bound_keys
+from covenant_stream.contract.dialects.odcs_physical_types import PhysicalType
 from covenant_stream.contract.dialects.odcs_quality import add_quality
 from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable, holds_variable
 from covenant_stream.contract.dialects.translation import Terms, Translation
@@ -108,13 +109,20 @@ def add_properties(table: OdcsTable, parent: Terms, section: Section, paths: Pat
 
 def _field(table: OdcsTable, section: Section, paths: Paths) -> Terms:
     note_typos(section, _RULE_KEYS)
-    implied = next((holder for key, holder in _HOLDS.items() if section.raw.get(key)), "any")
-    logical = section.choice("logicalType", _OPTIONS) or implied
+    implied = next((holder for key, holder in _HOLDS.items() if section.raw.get(key)), None)
+    stated = section.choice("logicalType", _OPTIONS) or implied
+    physical = PhysicalType(section)
+    logical = stated or physical.logical or "any"
+    if logical == "any" and "logicalType" not in section:
+        section.warning(None, "the field has no type, so any value passes; give it a `logicalType`")
     field = Terms(section)
     field.put("type", _TYPES.get(logical, logical), section, "logicalType")
     is_primary = section.flag("primaryKey")
     field.put("nullable", not (section.flag("required") or is_primary) or None, section, "required")
     _add_options(table, field, logical, section, paths)
+    if not stated:
+        physical.refine(field)
+    field.classify(section)
     if "enum" in section:
         values = [
             entry.get("value") if isinstance(entry, Mapping) else entry for entry in section.entries("enum")
@@ -193,8 +201,15 @@ def _add_members(table: OdcsTable, field: Terms, section: Section, options: Sect
 def _add_entries(table: OdcsTable, field: Terms, section: Section) -> None:
     if "key" in section:
         key = _field(table, section.section("key", None), None)
-        if key["type"] != "string" or key.keys() - {"type", "nullable", "description", "deprecated"}:
+        if key["type"] != "string" or key.keys() - {
+            "type",
+            "nullable",
+            "description",
+            "deprecated",
+            "sensitive",
+        }:
             table.translation.cannot_enforce(section, "key", "a map's keys are strings, and take no rules")
+        field.put("sensitive", key.get("sensitive"), section, "key")
     if "value" in section:
         field.put("values", _field(table, section.section("value", None), None), section, "value")
 
@@ -235,11 +250,12 @@ def _set_default_layout(field: Terms, section: Section, options: Section) -> Non
     if field["type"] == "date" and physical.startswith(("time", "datetime")):
         field["type"] = "timestamp" if physical.startswith(("timestamp", "datetime")) else "time"
     has_offset = options.flag("timezone") if "timezone" in options else None
+    is_local = "defaultTimezone" in options or (
+        "logicalType" not in section and PhysicalType(section).may_lack_offset
+    )
     if field["type"] == "time" and has_offset is not None:
         field.put("pattern", f"^{TIME_OF_DAY}{OFFSET if has_offset else ''}$", options, "timezone")
-    elif field["type"] == "timestamp" and (
-        has_offset is False or (not has_offset and "defaultTimezone" in options)
-    ):
+    elif field["type"] == "timestamp" and (has_offset is False or (not has_offset and is_local)):
         offset = f"{OFFSET}?" if has_offset is None else ""
         field["type"] = "string"
         field.put("pattern", f"^{DATE}[Tt ]{TIME_OF_DAY}{offset}$", options, "timezone")

@@ -1,12 +1,14 @@
 """ODCS quality rules. One that tolerates nothing is a rule on each record, and the rest are thresholds."""
 
 from decimal import Decimal, localcontext
+from functools import partial
 from math import ceil, floor
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.dialects import keywords
 from covenant_stream.contract.dialects.odcs_table import Column, OdcsTable, holds_variable
 from covenant_stream.contract.dialects.translation import Terms
+from covenant_stream.contract.model import WARN
 from covenant_stream.contract.rules.base import TermError, number_term
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.types import FIELD_TYPES, SCALAR, TEXTUAL
@@ -22,6 +24,7 @@ _OPERATORS = {
     "mustBeBetween": ((True, True), (False, True)),
 }
 """The limits that each operator sets: whether it is a lower one, and whether it is exclusive."""
+_WARNING_SEVERITIES = ("warning", "warn", "info", "information", "informational", "notice")
 _ROW_DIGITS = 12
 """An exclusive share becomes an inclusive one that gives the same verdicts below 10^12 rows."""
 
@@ -57,18 +60,52 @@ def add_quality(table: OdcsTable, section: Section, column: Column | None = None
         rule_type = rule.text("type")
         if rule_type == "text" or (rule_type is None and not any(map(_asks_something, rule.raw))):
             continue
-        try:
-            if rule_type not in (None, "library"):
-                raise _InexactError(f"a rule of type {quoted(rule_type)} needs its own engine")
-            if not table.model["fields"] and column is None:
-                raise _InexactError("the object has no properties")
-            # Wide enough for any number that a contract may hold.
-            with localcontext(prec=1000):
-                _add_library_rule(table, rule, column)
-        except _InexactError as error:
-            table.translation.cannot_enforce(rule, None, str(error))
-        except TermError as error:
-            rule.error(None, f"its limit {error}")
+        if _is_lenient(rule):
+            table.lenient.append(partial(_add_rule, table, rule, column))
+        else:
+            _add_rule(table, rule, column)
+
+
+def _add_rule(table: OdcsTable, rule: Section, column: Column | None) -> None:
+    try:
+        if rule.text("type") not in (None, "library"):
+            raise _InexactError(f"a rule of type {quoted(rule.text('type'))} needs its own engine")
+        if not table.model["fields"] and column is None:
+            raise _InexactError("the object has no properties")
+        # Wide enough for any number that a contract may hold.
+        with localcontext(prec=1000):
+            _add_library_rule(table, rule, column)
+    except _InexactError as error:
+        table.translation.cannot_enforce(rule, None, str(error))
+    except TermError as error:
+        rule.error(None, f"its limit {error}")
+
+
+def _warns(rule: Section) -> bool:
+    return str(rule.raw.get("severity")).strip().lower() in _WARNING_SEVERITIES
+
+
+def _is_lenient(rule: Section) -> bool:
+    """Whether it may tolerate a fault in a record."""
+    tolerates = rule.raw.get("unit") == "percent" and any(
+        term != 0 for key, term in rule.raw.items() if key.startswith("must")
+    )
+    metric = str(rule.raw.get("metric") or rule.raw.get("rule"))
+    is_about_records = _V3_0_RULES.get(metric, metric) in ("invalidValues", "duplicateValues")
+    return is_about_records and (tolerates or _warns(rule))
+
+
+def _add_threshold(table: OdcsTable, rule: Section, **terms: Any) -> None:
+    table.model.append("quality", Terms(rule, **terms, on_violation=WARN if _warns(rule) else None), rule)
+
+
+def _tolerates(rule: Section, share: Decimal, obstacle: str | None) -> bool:
+    """Whether a threshold is to judge the rule. A warning that cannot be one blocks, which is said."""
+    if obstacle and share:
+        raise _InexactError(f"a share of faults cannot be tolerated, as {obstacle}")
+    if obstacle and _warns(rule):
+        rule.warning("severity", f"this rule blocks in spite of its severity, as {obstacle}")
+    return not obstacle and (bool(share) or _warns(rule))
 
 
 def _asks_something(key: str) -> bool:
@@ -89,19 +126,17 @@ def _add_library_rule(table: OdcsTable, rule: Section, column: Column | None) ->
     if metric == "rowCount":
         for limit in limits:
             measure = "min_rows" if limit.lower else "max_rows"
-            table.model.append(
-                "quality", Terms(rule, **{measure: max(limit.rows, 0) if limit.lower else limit.rows}), rule
-            )
+            _add_threshold(table, rule, **{measure: max(limit.rows, 0) if limit.lower else limit.rows})
         return
     if metric not in ("nullValues", "missingValues", "invalidValues", "duplicateValues"):
         raise _InexactError(f"{quoted(written)} is not a metric of the standard's library")
     share = _tolerated_share(limits, unit == "percent")
     if metric == "duplicateValues":
-        _add_uniqueness(table, arguments, column, share)
+        _add_uniqueness(table, rule, arguments, column, share)
     elif column is None:
         raise _InexactError(f"{written} belongs on a property")
     elif metric == "invalidValues":
-        _add_validity(table, arguments, column.field, share)
+        _add_validity(table, rule, arguments, column, share)
     elif metric == "nullValues":
         _add_missing(table, rule, column, [None], share)
     elif not table.refuses_variable(arguments, "missingValues"):
@@ -135,25 +170,58 @@ def _tolerated_share(limits: list[_Limit], in_percent: bool) -> Decimal:
     return min(most, Decimal(1))
 
 
-def _add_uniqueness(table: OdcsTable, arguments: Section, column: Column | None, share: Decimal) -> None:
-    if share:
-        raise _InexactError("a share of duplicates cannot be tolerated")
+def _add_uniqueness(
+    table: OdcsTable, rule: Section, arguments: Section, column: Column | None, share: Decimal
+) -> None:
     names = arguments.texts("properties") or ()
     if unknown := [name for name in names if name not in table.columns]:
         raise _InexactError(f"there is no property {quoted(unknown[0])}")
     columns = [column] if column else [table.columns[name] for name in names]
     if not columns or columns[0].path is None:
         raise _InexactError("it needs properties that are outside any array or map")
+    paths = {each.path for each in columns}
+    path, key = (columns[0].path, "unique") if len(paths) == 1 else (None, "unique_together")
+    composite = list(map(set, table.model.get("unique_together", ())))
+    is_key = columns[0].field.get("unique") if path else paths in composite
+    if is_key and (share or _warns(rule)) and not _is_tolerated(table, path, key):
+        # Another rule allows no repeat at all.
+        return
+    others = not path and any(each != paths for each in composite)
+    if _tolerates(rule, share, "the object has another key of several properties" if others else None):
+        _add_threshold(table, rule, field=path, rules=[key], max_violation_rate=share)
     table.add_key(columns, arguments)
 
 
-def _add_validity(table: OdcsTable, arguments: Section, field: Terms, share: Decimal) -> None:
-    if share:
-        raise _InexactError("a share of invalid values cannot be tolerated for one property")
+def _is_tolerated(table: OdcsTable, path: str | None, key: str) -> bool:
+    return any(
+        each.get("field") == path and key in each.get("rules", ()) for each in table.model.get("quality", ())
+    )
+
+
+def _add_validity(
+    table: OdcsTable, rule: Section, arguments: Section, column: Column, share: Decimal
+) -> None:
+    field = column.field
     if "validValues" not in arguments and "pattern" not in arguments:
         raise _InexactError("it has neither `validValues` nor a `pattern`")
     if "pattern" in arguments and field["type"] not in TEXTUAL:
         raise _InexactError("a pattern needs a property that is text")
+    own = Terms(arguments, type=field["type"])
+    _add_valid_values(table, own, arguments)
+    rules = [key for key in own if key != "type"]
+    obstacle = None
+    if column.path is None:
+        obstacle = "the property is inside an array or a map"
+    elif any(field.get(key, own[key]) != own[key] for key in rules):
+        obstacle = "the property has another list of values or another pattern"
+    elif any(key in field and not _is_tolerated(table, column.path, key) for key in rules):
+        obstacle = "another rule asks the same, and tolerates nothing"
+    if _tolerates(rule, share, obstacle) and rules:
+        _add_threshold(table, rule, field=column.path, rules=rules, max_violation_rate=share)
+    _add_valid_values(table, field, arguments)
+
+
+def _add_valid_values(table: OdcsTable, field: Terms, arguments: Section) -> None:
     if "validValues" in arguments:
         table.allow_only(field, arguments.entries("validValues"), arguments, "validValues")
     if not table.refuses_variable(arguments, "pattern"):
@@ -168,13 +236,14 @@ def _add_missing(table: OdcsTable, rule: Section, column: Column, missing: list[
     if column.path is None and (share or missing != [None]):
         raise _InexactError("a share cannot be taken inside an array or a map")
     field = column.field
+    is_lenient = _tolerates(rule, share, None if column.path else "the property is inside an array or a map")
     for value in missing:
-        if value is None and not share:
+        if value is None and not is_lenient:
             field.pop("nullable", None)
         elif value is None:
-            table.model.append("quality", Terms(rule, field=column.path, min_completeness=1 - share), rule)
+            _add_threshold(table, rule, field=column.path, min_completeness=1 - share)
         elif field["type"] not in SCALAR:
             raise _InexactError("values can be listed only for a scalar `logicalType`")
         # A value of another type is a violation already.
         elif FIELD_TYPES[field["type"]].takes(value):
-            table.model.append("quality", Terms(rule, field=column.path, value=value, max_share=share), rule)
+            _add_threshold(table, rule, field=column.path, value=value, max_share=share)

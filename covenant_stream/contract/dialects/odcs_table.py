@@ -1,6 +1,7 @@
 """One object of an ODCS `schema`, on its way to being a model."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.dialects.translation import Terms, Translation
@@ -30,6 +31,8 @@ class OdcsTable:
         self.columns: dict[str, Column] = {}
         """By the dotted path of logical names, and by that of physical ones."""
         self.primary_key: list[Column] = []
+        self.lenient: list[Callable[[], None]] = []
+        """Each adds a rule that tolerates faults. They come last, so that none weakens a rule that blocks."""
 
     def refuses_variable(self, section: Section, key: str | None) -> bool:
         found = holds_variable(section.raw if key is None else section.raw.get(key))

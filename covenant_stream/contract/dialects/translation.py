@@ -13,6 +13,8 @@ from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import as_json
 
 Origin = tuple[str, int | None]
+_UNRESTRICTED = ("", "public", "open", "internal", "general", "none", "unclassified", "unrestricted")
+_NEGATED = re.compile(r"(non|not|no)[-_ ]?(pii|sensitive|personal|confidential|restricted)")
 
 
 def origin(section: Section, key: str | None = None) -> Origin:
@@ -49,6 +51,12 @@ class Terms(LinedDict):
         for key in keys:
             if key not in self and isinstance(section.raw.get(key), str):
                 self.copy_from(section, key)
+
+    def classify(self, section: Section) -> None:
+        """Classifications are free text, so any that is not known to be open makes a field sensitive."""
+        label = str(section.raw.get("classification") or "").strip().lower()
+        if label not in _UNRESTRICTED and not _NEGATED.fullmatch(label) and "sensitive" not in self:
+            self.put("sensitive", True, section, "classification")
 
     def append(self, name: str, entry: Any, section: Section) -> None:
         if name not in self:

@@ -20,7 +20,7 @@ def test_every_odcs_example_with_properties_loads(corpus):
         else:
             assert [error.path for error in errors(text)] == ["schema"]
             empty.append(path)
-    assert (len(exact), len(partial), len(empty)) == (7, 5, 6)
+    assert (len(exact), len(partial), len(empty)) == (8, 4, 6)
 
 
 @pytest.mark.parametrize(

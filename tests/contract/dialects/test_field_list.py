@@ -94,3 +94,8 @@ def test_findings_point_at_the_source(old, new, path, line):
 def test_a_file_in_no_dialect_is_read_as_ours():
     _, findings = lint_contract("id: a\nversion: 1.0.0\nmodels: {m: {fields: {f: {type: any}}}}", "a.yaml")
     assert '"covenant" is missing' in [finding.message for finding in findings]
+
+
+def test_a_classification_that_restricts_makes_a_field_sensitive():
+    fields = "[{name: a, type: string, classification: pii}, {name: b, type: string, classification: public}]"
+    assert load(f"{{dataset: d, version: 1, fields: {fields}}}").model().sensitive == ["a"]

@@ -1,11 +1,15 @@
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
+from covenant_stream import check
+from covenant_stream.contract.loading import lint_contract
 from covenant_stream.contract.model import Sla, Threshold
 from tests.support.dialects import errors, load, passing, violations
 
 PROPERTY = "schema[0].properties[0]"
+INVALID = "metric: invalidValues, arguments: {validValues: [a]}"
 
 
 def odcs(first, table="", top="", standard="v3.2.0"):
@@ -37,6 +41,15 @@ def measured(rule, logical="string"):
     ("first", "good", "bad"),
     [
         ("physicalType: blob", [None, 1, {}], []),
+        ("physicalType: date, required: true", ["2026-01-05"], ["last tuesday", None]),
+        ("physicalType: number", [3.5, 1], ["lots"]),
+        ("physicalType: long", [2**40], [1.5, "1"]),
+        ("physicalType: VARCHAR(2)", ["ab"], ["abc", 1]),
+        ("physicalType: 'numeric(4, 1)'", [123.4], [1234.5, 1.25, "a"]),
+        ("physicalType: timestamp(3) with time zone", ["2020-01-01T00:00:00Z"], ["2020-01-01T00:00:00"]),
+        ("physicalType: datetime", ["2020-01-01 00:00:00", "2020-01-01T00:00:00Z"], ["2020-01-01"]),
+        ("physicalType: uuid", [], ["a"]),
+        ("logicalType: string, physicalType: varchar(1)", ["ab"], [1]),
         ("logicalType: string, required: true", ["a"], [None, 1]),
         ("logicalType: integer, primaryKey: true, required: false", [1], [None, 1.5]),
         (typed("string", r"minLength: 2, pattern: '^\S+$'"), ["ab", None], ["a", "a\xa0b"]),
@@ -178,7 +191,7 @@ def test_descriptive_keys_never_refuse():
         (measured("type: sql, query: select 1, mustBe: 1"), "quality[0]"),
         (measured("metric: nullValues, mustBeLessThan: 10"), "quality[0]"),
         (measured("metric: nullValues, mustBeBetween: [0, 10], unit: percent"), "quality[0]"),
-        (measured("metric: duplicateValues, mustBeLessThan: 1, unit: percent"), "quality[0]"),
+        (f"enum: [a, b], {measured(f'{INVALID}, mustBeLessThan: 1, unit: percent')}", "quality[0]"),
         (measured("metric: rowCount, mustNotBe: 3"), "quality[0]"),
     ],
 )
@@ -218,3 +231,80 @@ def test_an_sla_that_cannot_be_measured_is_named(sla):
 )
 def test_a_faulty_contract_is_an_error_at_its_own_path(text, path):
     assert [error.path for error in errors(text)] == [path]
+
+
+def warnings(text):
+    return [each.path for each in lint_contract(text, "source")[1] if each.path.startswith(PROPERTY)]
+
+
+def test_a_field_without_a_type_is_pointed_out():
+    assert warnings(odcs("physicalType: geometry")) == [PROPERTY]
+    assert warnings(odcs("physicalType: 'int[]'")) == [PROPERTY]
+    assert warnings(odcs("required: true")) == [PROPERTY]
+    assert warnings(odcs("physicalType: int")) == []
+
+
+@pytest.mark.parametrize(
+    ("label", "hidden"),
+    [("PII", True), ("restricted", True), ("C3", True), ("Public", False), ("non-PII", False)],
+)
+def test_a_classification_that_restricts_hides_values(label, hidden):
+    report = check(
+        [{"f": "no-at-sign"}], load(odcs(f"classification: {label}, {typed('string', 'pattern: .@')}"))
+    )
+    assert report.status == "fail"
+    assert ("no-at-sign" not in f"{report}{report.as_json()}") == hidden
+
+
+def status(contract, values, **others):
+    """Which records and a table must agree on."""
+    records = [{"f": value, **others} for value in values]
+    (found,) = {check(data, contract).status for data in (records, pa.Table.from_pylist(records))}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("rule", "clean", "faulty"),
+    [
+        (f"{INVALID}, mustBe: 0", ["a"], ["a", "b"]),
+        (f"{INVALID}, mustBeLessThan: 1, unit: percent", ["a"], ["a", "b"]),
+        ("metric: duplicateValues, mustBe: 0", ["a", "b"], ["a", "a"]),
+        ("metric: nullValues, mustBe: 0", ["a"], ["a", None]),
+        ("metric: missingValues, mustBe: 0, arguments: {missingValues: [x]}", ["a"], ["x"]),
+        ("metric: rowCount, mustBe: 1", ["a"], ["a", "b"]),
+    ],
+)
+def test_a_warning_warns_and_the_type_still_blocks(rule, clean, faulty):
+    warning, error = (load(odcs(measured(f"{rule}, severity: {each}"))) for each in ("warning", "error"))
+    assert [status(warning, values) for values in (clean, faulty, [1])] == ["pass", "warn", "fail"]
+    assert status(error, faulty) == "fail"
+
+
+def test_a_warning_never_weakens_another_rule():
+    key = load(odcs(f"primaryKey: true, {measured('metric: duplicateValues, mustBe: 0, severity: warning')}"))
+    assert status(key, ["a", "a"]) == "fail"
+    listed = odcs(f"enum: [a, b], {measured(f'{INVALID}, mustBe: 0, severity: warning')}")
+    assert status(load(listed), ["c"]) == "fail"
+    assert warnings(listed) == [f"{PROPERTY}.quality[0].severity"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "within", "beyond"),
+    [
+        (INVALID, "aaab", "aabb"),
+        ("metric: invalidValues, arguments: {pattern: '[ab]', validValues: [a, c]}", "aaad", "aabc"),
+        ("metric: duplicateValues", "abca", "abab"),
+    ],
+)
+def test_a_percentage_of_faults_is_a_threshold(rule, within, beyond):
+    contract = load(odcs(measured(f"{rule}, unit: percent, mustBeLessOrEqualTo: 25")))
+    assert [status(contract, values) for values in (within, beyond)] == ["warn", "fail"]
+    (promise,) = check([{"f": "a", "placed_at": "no time"}], contract).promises
+    assert promise.observed == 0
+
+
+def test_a_percentage_of_repeated_pairs_is_a_threshold():
+    rule = "metric: duplicateValues, unit: percent, mustBeLessThan: 50, arguments: {properties: [f, placed]}"
+    contract = load(odcs("logicalType: string", f"quality: [{{{rule}}}]"))
+    found = [status(contract, values, placed_at="2020-01-01T00:00:00Z") for values in ("abca", "abab")]
+    assert found == ["warn", "fail"]
