@@ -9,16 +9,18 @@ from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.judge import Judge
 
 
-def violations(contract, records, model=None):
+def violations(contract, records, model=None, **options):
     """The (field, rule) pairs of each record."""
     payloads = [json.dumps(record).encode() for record in records]
-    outcome = Judge(contract, model, lateness=False).judge(Batch(payloads, Origins(range(len(payloads)), 0)))
+    outcome = Judge(contract, model, lateness=False, **options).judge(
+        Batch(payloads, Origins(range(len(payloads)), 0))
+    )
     found = {verdict.index: [(v.field, v.rule) for v in verdict.violations] for verdict in outcome.verdicts}
     return [found.get(index, []) for index in range(len(records))]
 
 
-def passing(contract, records):
-    return [not found for found in violations(contract, records)]
+def passing(contract, records, **options):
+    return [not found for found in violations(contract, records, **options)]
 
 
 def errors(text):

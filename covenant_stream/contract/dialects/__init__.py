@@ -18,10 +18,10 @@ def translate(
         dialect = "odcs"
     elif "dataset" in document:
         dialect = "field_list"
-    elif any(key in document for key in _JSON_SCHEMA_KEYS):
+    elif any(key in document for key in _JSON_SCHEMA_KEYS) or document.get("type") == "object":
         dialect = "json_schema"
     else:
         return None
-    translation = Translation(document, source)
+    translation = Translation(document, source, files)
     import_module(f"{__name__}.{dialect}").translate(translation)
     return translation

@@ -1,7 +1,10 @@
-"""JSON Schema, drafts 4 to 2020-12, as a contract with one model."""
+"""JSON Schema, drafts 4 to 2020-12, as a contract.
+
+What has a rule of ours is translated. The rest goes to the `json_schema` rule of the field that it is about.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -9,39 +12,42 @@ from typing import Any
 import semver
 
 from covenant_stream.contract.dialects import keywords
-from covenant_stream.contract.dialects.schema_references import References, Subschema, TooLargeError
+from covenant_stream.contract.dialects.schema_parts import DYNAMIC_REFERENCES, DynamicReferenceError, cut_out
+from covenant_stream.contract.dialects.schema_references import (
+    Part,
+    References,
+    Subschema,
+    TooLargeError,
+    UnreachableError,
+)
 from covenant_stream.contract.dialects.schema_types import Demand, Demands, Sorter
 from covenant_stream.contract.dialects.translation import Terms, Translation, padded_version
+from covenant_stream.contract.model import EVERY_MODEL, UNKNOWN_MODEL
+from covenant_stream.contract.rules.json_schema import validator_for
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.types import FIELD_TYPES, WHOLE_NUMBER
 from covenant_stream.contract.wording import as_json, quoted
 
 MODEL = "record"
 
-_OF_ANY_TYPE = ("$dynamicRef", "$recursiveRef", "if", "then", "else")
-_UNSUPPORTED = {
-    "array": ("prefixItems", "contains", "unevaluatedItems"),
-    "object": (
-        "patternProperties",
-        "propertyNames",
-        "minProperties",
-        "maxProperties",
-        "dependencies",
-        "dependentRequired",
-        "dependentSchemas",
-        "unevaluatedProperties",
-    ),
+_OF_ANY_TYPE = {"if": ("if", "then", "else"), **{key: (key,) for key in DYNAMIC_REFERENCES}}
+_DELEGATED: dict[str, dict[str, tuple[str, ...] | None]] = {
+    "array": {
+        "prefixItems": ("prefixItems", "items"),
+        "contains": ("contains", "minContains", "maxContains"),
+        "unevaluatedItems": None,
+    },
+    "object": {
+        "patternProperties": ("patternProperties", "additionalProperties"),
+        "unevaluatedProperties": None,
+        **{key: (key,) for key in ("propertyNames", "minProperties", "maxProperties")},
+        **{key: (key,) for key in ("dependencies", "dependentRequired", "dependentSchemas")},
+    },
 }
+"""The keywords that have no rule of ours, each with those that it depends on. None is all of them."""
 _UNCONSTRAINED = [{"type": name} for name in ("string", "float", "boolean", "object", "array")]
 _ANYTHING = {"type": "any", "nullable": True}
 _NOTES = ("description", "deprecated")
-_CEL_NAME = re.compile(
-    r"(?!(?:true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace"
-    r"|return|var|void|while)\Z)[A-Za-z_][A-Za-z0-9_]*"
-)
-
-Keys = tuple[str, ...] | None
-"""The keys that lead from the record to a value; None inside an array or a map."""
 
 
 def translate(translation: Translation) -> None:
@@ -50,9 +56,9 @@ def translate(translation: Translation) -> None:
         top.malformed("$schema", "JSON Schema is read from draft 4 on")
         return
     _identify(translation)
+    translation.adopt_policy()
     with suppress(TooLargeError):
-        model = _Translator(translation).model()
-        translation.document.put("models", Terms(top, **{MODEL: model}), top)
+        _Translator(translation).add_models()
 
 
 def _identify(translation: Translation) -> None:
@@ -66,6 +72,12 @@ def _identify(translation: Translation) -> None:
     versions = [padded_version(str(top.raw.get("version"))), padded_version(last)]
     if semver.Version.is_valid((versions[1] or "")[:256]):
         name = stem
+    iglu = top.raw.get("self")
+    if isinstance(iglu, Mapping) and all(
+        isinstance(iglu.get(key), str) for key in ("vendor", "name", "version")
+    ):
+        name = f"{iglu['vendor']}/{iglu['name']}"
+        versions.insert(0, iglu["version"].replace("-", "."))
     version = next((text for text in versions if text and semver.Version.is_valid(text[:256])), "0.0.0")
     name = name.split("://")[-1].strip("/") or title or PurePath(translation.source).name.partition(".")[0]
     document.put("id", name or MODEL, top, "$id")
@@ -87,8 +99,8 @@ def _without_notes(terms: Any) -> Any:
 
 def _asks_nothing(key: str, schema: Subschema) -> bool:
     term = schema.raw[key]
-    if key in ("then", "else") and "if" not in schema.raw:
-        return True
+    if key in DYNAMIC_REFERENCES:
+        return False
     if key == "if":
         return "then" not in schema.raw and "else" not in schema.raw
     if key == "minProperties":
@@ -96,97 +108,168 @@ def _asks_nothing(key: str, schema: Subschema) -> bool:
     return key != "contains" and (term is True or term in ({}, []))
 
 
+def _parts(json_type: str, demand: Demand) -> Iterator[Part]:
+    """All that is asked of a value of this type and has no rule of ours."""
+    yield from demand.parts
+    for schema in demand.schemas:
+        for key, keys in (_OF_ANY_TYPE | _DELEGATED.get(json_type, {})).items():
+            if key in schema.raw and not _asks_nothing(key, schema):
+                yield Part(schema, keys)
+        if json_type in ("array", "object"):
+            yield from (Part(schema, (key,)) for key in ("enum", "const") if key in schema.raw)
+        if json_type == "array" and isinstance(schema.raw.get("items"), list):
+            yield Part(schema, ("items", "additionalItems"))
+
+
 class _Translator:
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self._references = References(translation)
-        translation.spell = self._references.spell
-        self._sorter = Sorter(translation, self._references)
-        self._checks: list[Terms] = []
+        self._sorter = Sorter(self._references)
+        self._is_dynamic = False
 
-    def model(self) -> Terms:
-        top = self._translation.top
+    def add_models(self) -> None:
+        translation, top = self._translation, self._translation.top
         demand = self._sorter.demands([self._references.root]).get("object")
-        model = self._variant("object", demand, ()) if demand else Terms(top)
-        if not model.get("fields"):
-            top.error(None, "the schema must describe an object with `properties`, as a record is one")
-        model.pop("type", None)
-        model.put("checks", self._checks or None, top)
-        return model
+        if demand is None:
+            top.error(None, "the schema must describe an object, as a record is one")
+            return
+        tag, variants = self._objects(demand, is_record=True)
+        models = Terms(top)
+        for model in variants:
+            if self._is_dynamic:
+                self._add_whole_schema(model)
+            if not model.keys() & {"fields", "strict", "json_schema"}:
+                top.warning(None, "the schema asks nothing of an object, so every record passes")
+                model.put("json_schema", {"type": "object"}, top)
+            model.setdefault("fields", Terms(top))
+            del model["type"]
+            models.put(_model_name(model["when"][0]) if tag is not None else MODEL, model, top)
+        translation.document.put("select", None if tag is None else {"field": tag}, top)
+        translation.document.put("models", models, top)
 
-    def _field(self, demands: Demands, section: Section, keys: Keys) -> Terms:
-        variants = [
-            self._variant(json_type, demand, keys)
-            for json_type, demand in demands.items()
-            if json_type != "null"
-        ]
+    def _add_whole_schema(self, model: Terms) -> None:
+        top = self._translation.top
+        model.pop("json_schema", None)
+        whole = {key: term for key, term in top.raw.items() if key not in ("policy", "description")}
+        keywords.delegate(self._translation, model, whole, top, None)
+
+    def _cut_out(self, part: Part) -> Any:
+        """None if it cannot be, in which case the part is noted or is enforced with the whole schema."""
+        try:
+            return cut_out(part, self._references)
+        except DynamicReferenceError:
+            self._is_dynamic = True
+        except UnreachableError as error:
+            self._translation.cannot_enforce(part.schema.section, part.key, str(error))
+        return None
+
+    def _delegate(self, field: Terms, part: Part) -> None:
+        if schema := self._cut_out(part):
+            keywords.delegate(self._translation, field, schema, part.schema.section, part.key)
+
+    def _takes_null(self, demand: Demand) -> bool:
+        """`nullable` alone decides on null, so the validator is asked now."""
+        rules = Terms(self._translation.top)
+        for part in _parts("null", demand):
+            self._delegate(rules, part)
+        return not rules or bool(validator_for(rules["json_schema"]).is_valid(None))
+
+    def _field(self, demands: Demands, section: Section) -> Terms:
+        tag, variants = None, []
+        for json_type, demand in demands.items():
+            if json_type == "object":
+                tag, objects = self._objects(demand)
+                variants += objects
+            elif json_type != "null":
+                variants.append(self._variant(json_type, demand))
+        nullable = "null" in demands and self._takes_null(demands["null"])
         field = variants[0] if len(variants) == 1 else Terms(section, type="any")
-        if "null" in demands:
-            self._note_unsupported("null", demands["null"])
         if not variants:
-            taken = "only null" if demands else "no value at all"
-            self._translation.cannot_enforce(section, None, f"a field cannot be made to take {taken}")
-        elif len(variants) > 1 and variants != _UNCONSTRAINED:
-            field.put("one_of", variants, section)
-        field.put("nullable", "null" in demands or not variants or None, section, "type")
+            field.put("json_schema", {"type": "null"} if nullable else False, section, "type")
+        elif len(variants) > 1:
+            if len({as_json(variant.get("json_schema")) for variant in variants}) == 1:
+                field.put("json_schema", [each.pop("json_schema", None) for each in variants].pop(), section)
+            field.put("select", tag, section)
+            field.put("one_of", None if variants == _UNCONSTRAINED else variants, section)
+        field.put("nullable", nullable or None, section, "type")
         shared = [schema for demand in demands.values() for schema in demand.schemas]
         for described in (section, *(schema.section for schema in shared)):
             field.describe(described, "description")
             field.put("deprecated", described.raw.get("deprecated") is True or None, described)
         return field
 
-    def _note_unsupported(self, json_type: str, demand: Demand) -> None:
-        for schema in demand.schemas:
-            for key in (*_OF_ANY_TYPE, *_UNSUPPORTED.get(json_type, ())):
-                if key in schema.raw and not _asks_nothing(key, schema):
-                    self._translation.cannot_enforce(
-                        schema.section, key, f"no rule has the meaning of `{key}`"
-                    )
+    def _objects(self, demand: Demand, is_record: bool = False) -> tuple[str | None, list[Terms]]:
+        """A tagged union's tag and objects; or else no tag, and one object."""
+        for union in (part for part in demand.parts if part.branches):
+            common = demand._replace(parts=tuple(part for part in demand.parts if part is not union))
+            branches = [common.meet(branch) for branch in union.branches]
+            for tag in _required(branches[0]):
+                if tags := self._tags(tag, branches):
+                    variants = [self._variant("object", branch, may_be_map=False) for branch in branches]
+                    for variant, when in zip(variants, tags, strict=True):
+                        variant.put("when", when, union.schema.section)
+                    return tag, variants
+        return None, [self._variant("object", demand, may_be_map=not is_record)]
 
-    def _variant(self, json_type: str, demand: Demand, keys: Keys) -> Terms:
+    def _tags(self, name: str, branches: list[Demand]) -> list[list[Any]] | None:
+        """Each branch's values of a key, if all require it and no two share a value."""
+        tags: list[list[Any]] = []
+        for branch in branches:
+            if name not in _required(branch):
+                return None
+            demands = self._sorter.demands(self._applying_to(name, branch))
+            if list(demands) not in (["string"], ["boolean"]):
+                return None
+            (demand,) = demands.values()
+            if not demand.values or any("format" in schema.raw for schema in demand.schemas):
+                return None
+            tags.append(list(dict.fromkeys(demand.values)))
+        values = [value for when in tags for value in when]
+        are_names = name and {EVERY_MODEL, UNKNOWN_MODEL}.isdisjoint(values)
+        return (
+            tags
+            if are_names and len(set(values)) == len(values) and len(set(map(type, values))) == 1
+            else None
+        )
+
+    def _variant(self, json_type: str, demand: Demand, may_be_map: bool = True) -> Terms:
         sections = [schema.section for schema in demand.schemas] or [self._translation.top]
         number = "integer" if demand.whole else "float"
         field = Terms(sections[0], type=number if json_type == "number" else json_type)
         field.put("whole_floats", demand.whole or None, sections[0], "type")
-        self._note_unsupported(json_type, demand)
         for schema in demand.schemas:
             if json_type == "string":
                 keywords.add_string_rules(self._translation, field, schema.section)
             elif json_type == "number":
-                keywords.add_number_rules(field, schema.section)
+                keywords.add_number_rules(self._translation, field, schema.section)
             elif json_type == "array":
                 keywords.add_array_rules(field, schema.section)
         if json_type == "array":
             self._add_items(field, demand)
         elif json_type == "object":
-            self._add_properties(field, demand, sections[0], keys)
-        if demand.values is not None:
-            self._add_allowed(field, demand, sections)
+            self._add_properties(field, demand, sections[0], may_be_map)
+        elif demand.values is not None:
+            listings = ((section, key) for key in ("enum", "const", "oneOf", "anyOf") for section in sections)
+            section, key = next((section, key) for section, key in listings if key in section.raw)
+            takes = (WHOLE_NUMBER if demand.whole else FIELD_TYPES[field["type"]]).takes
+            field.put("allowed", list(filter(takes, demand.values)), section, key)
+        for part in _parts(json_type, demand):
+            self._delegate(field, part)
         return field
 
-    def _add_allowed(self, field: Terms, demand: Demand, sections: list[Section]) -> None:
-        listings = ((section, key) for key in ("enum", "const", "oneOf", "anyOf") for section in sections)
-        section, key = next((section, key) for section, key in listings if key in section.raw)
-        if field["type"] in ("object", "map", "array"):
-            self._translation.cannot_enforce(section, key, "arrays and objects cannot be listed as values")
-            return
-        takes = (WHOLE_NUMBER if demand.whole else FIELD_TYPES[field["type"]]).takes
-        field.put("allowed", list(filter(takes, demand.values or ())), section, key)
-
     def _add_items(self, field: Terms, demand: Demand) -> None:
-        schemas = []
-        for schema in demand.schemas:
-            if isinstance(schema.raw.get("items"), list):
-                self._translation.cannot_enforce(schema.section, "items", "items cannot differ by position")
-            elif "items" in schema.raw and schema.raw.get("prefixItems"):
-                self._translation.cannot_enforce(schema.section, "items", "it starts after `prefixItems`")
-            elif "items" in schema.raw:
-                schemas.append(self._references.child(schema, "items"))
+        schemas = [
+            self._references.child(schema, "items")
+            for schema in demand.schemas
+            if "items" in schema.raw
+            and not (isinstance(schema.raw["items"], list) or schema.raw.get("prefixItems"))
+        ]
         if not schemas:
             return
         if not (demands := self._sorter.demands(schemas)):
             field.put("max_items", 0, schemas[0].section)
-        elif (items := self._field(demands, schemas[0].section, None)) != _ANYTHING:
+        elif (items := self._field(demands, schemas[0].section)) != _ANYTHING:
             field.put("items", items, schemas[0].section)
 
     def _applying_to(self, name: str | None, demand: Demand) -> list[Subschema]:
@@ -195,21 +278,12 @@ class _Translator:
         for schema in demand.schemas:
             if name in _properties(schema):
                 found.append(self._references.child(schema, "properties", name))
-            elif "additionalProperties" not in schema.raw or _asks_nothing("additionalProperties", schema):
-                continue
-            elif schema.raw.get("patternProperties"):
-                reason = "it depends on `patternProperties`"
-                self._translation.cannot_enforce(schema.section, "additionalProperties", reason)
-            else:
+            elif _limits_other_keys(schema):
                 found.append(self._references.child(schema, "additionalProperties"))
         return found
 
-    def _add_properties(self, field: Terms, demand: Demand, section: Section, keys: Keys) -> None:
-        required = {
-            name: schema.section
-            for schema in demand.schemas
-            for name in schema.section.texts("required") or ()
-        }
+    def _add_properties(self, field: Terms, demand: Demand, section: Section, may_be_map: bool) -> None:
+        required = _required(demand)
         others = self._applying_to(None, demand)
         of_others = self._sorter.demands(others)
         fields = Terms(section)
@@ -219,7 +293,7 @@ class _Translator:
             demands = self._sorter.demands(schemas)
             if demands or of_others or name in required:
                 place = schemas[0].section if schemas else required[name]
-                child = self._field(demands, place, None if keys is None else (*keys, name))
+                child = self._field(demands, place)
                 child.put("required", name in required or None, required.get(name, place))
                 fields.put(name, child, place)
         field.put("fields", fields or None, section, "properties")
@@ -227,30 +301,45 @@ class _Translator:
             field.put("strict", True, others[0].section)
             _stop_inheritance(field)
         elif others:
-            self._add_other_properties(
-                field, self._field(of_others, others[0].section, None), others[0], keys
-            )
+            self._add_other_properties(field, demand, self._field(of_others, others[0].section), may_be_map)
 
-    def _add_other_properties(self, field: Terms, values: Terms, schema: Subschema, keys: Keys) -> None:
+    def _add_other_properties(self, field: Terms, demand: Demand, values: Terms, may_be_map: bool) -> None:
         """An object whose undeclared keys have a schema is a map, if the declared ones have the same."""
         wanted, fields = _without_notes(values), field.get("fields", {})
         if wanted == _ANYTHING:
             return
-        required = [name for name in fields if fields[name].get("required")]
-        alike = all(
+        holders = list(filter(_limits_other_keys, demand.schemas))
+        if may_be_map and all(
             _without_notes(child) | {"required": True} == wanted | {"required": True}
             for child in fields.values()
-        )
-        if keys == () or not alike or (required and not (keys and "".join((*keys, *required)).isprintable())):
-            reason = "declared properties cannot be mixed with a schema for all the others here"
-            self._translation.cannot_enforce(schema.section, None, reason)
-            return
-        field.pop("fields", None)
-        field["type"] = "map"
-        field.put("values", values, schema.section)
-        for name in required:
-            label = f"{'.'.join(keys or ())} has {quoted(name)}"
-            self._checks.append(Terms(schema.section, name=label, expr=_has_key(keys or (), name)))
+        ):
+            field.pop("fields", None)
+            field["type"] = "map"
+            field.put("values", values, holders[0].section, "additionalProperties")
+            parts = [Part(schema, ("required",)) for schema in demand.schemas if schema.raw.get("required")]
+        else:
+            parts = [Part(schema, ("additionalProperties",)) for schema in holders]
+        for part in parts:
+            self._delegate(field, part)
+
+
+def _model_name(tag: str | bool) -> str:
+    return tag if isinstance(tag, str) else as_json(tag)
+
+
+def _required(demand: Demand) -> dict[str, Section]:
+    return {
+        name: schema.section for schema in demand.schemas for name in schema.section.texts("required") or ()
+    }
+
+
+def _limits_other_keys(schema: Subschema) -> bool:
+    """Beside `patternProperties`, which keys are the others is for the validator to say."""
+    return (
+        "additionalProperties" in schema.raw
+        and not _asks_nothing("additionalProperties", schema)
+        and not schema.raw.get("patternProperties")
+    )
 
 
 def _properties(schema: Subschema) -> Mapping[str, Any]:
@@ -274,17 +363,3 @@ def _stop_inheritance(field: Terms) -> None:
             child.setdefault("strict", False)
         else:
             _stop_inheritance(child)
-
-
-def _has_key(keys: tuple[str, ...], name: str) -> str:
-    """CEL that holds unless the keys lead to an object that lacks the name."""
-    excuses, value = [], "this"
-    for key in keys:
-        if _CEL_NAME.fullmatch(key):
-            value = f"{value}.{key}"
-            excuses.append(f"!has({value})")
-        else:
-            excuses.append(f"!({as_json(key)} in {value})")
-            value = f"{value}[{as_json(key)}]"
-        excuses.append(f"type({value}) != map")
-    return " || ".join([*excuses, f"{as_json(name)} in {value}"])

@@ -1,15 +1,16 @@
 """The value keywords of JSON Schema, which ODCS uses too, as our rules."""
 
-from decimal import MAX_PREC, Context, Decimal
-from math import gcd, lcm
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from covenant_stream.contract.dialects.ecma_patterns import to_re2
 from covenant_stream.contract.dialects.translation import Terms, Translation
 from covenant_stream.contract.rules.base import TermError, number_term
+from covenant_stream.contract.rules.json_schema import validator_for
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.values import is_whole
-from covenant_stream.contract.wording import quoted
+from covenant_stream.contract.wording import quoted, suggestion
 
 LENGTHS = {"minLength": "min_length", "maxLength": "max_length"}
 COUNTS = {"minItems": "min_items", "maxItems": "max_items"}
@@ -19,7 +20,6 @@ BOUNDS = {
     "exclusiveMinimum": "exclusive_min",
     "exclusiveMaximum": "exclusive_max",
 }
-_LARGEST_EXPONENT = 308
 _FORMAT_TYPES = ("date", "uuid")
 _FORMATS = {
     "date-time": "rfc3339_timestamp",
@@ -38,6 +38,38 @@ _OTHER_STANDARD_FORMATS = (
     "relative-json-pointer",
     "regex",
 )
+_DESCRIPTIVE_FORMATS = ("password", "byte", "binary")
+
+
+def near_miss(written: str, keys: Collection[str]) -> str | None:
+    """The key that an unknown one is a single typo away from, if any."""
+    if written in keys or not written.isidentifier():
+        return None
+    return next((key for key in keys if _one_slip_apart(written.lower().replace("_", ""), key.lower())), None)
+
+
+def _one_slip_apart(written: str, meant: str) -> bool:
+    if abs(len(written) - len(meant)) > 1 or len(meant) < 5:
+        return False
+    first, second = (
+        {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))} for word in (written, meant)
+    )
+    return not first.isdisjoint(second)
+
+
+def delegate(translation: Translation, field: Terms, schema: Any, section: Section, key: str | None) -> None:
+    """Add a schema to the field's `json_schema` rule. Definitions of one name must be the same."""
+    try:
+        validator_for(schema)
+    except TermError as error:
+        translation.cannot_enforce(section, key, str(error))
+        return
+    if field.get("json_schema", schema) != schema:
+        earlier, later = dict(field["json_schema"]), dict(schema)
+        definitions = earlier.pop("$defs", {}) | later.pop("$defs", {})
+        listed = earlier["allOf"] if earlier.keys() == {"allOf"} else [earlier]
+        schema = {"allOf": [*listed, later]} | ({"$defs": definitions} if definitions else {})
+    field.put("json_schema", schema, section, key)
 
 
 def number(section: Section, key: str) -> Any:
@@ -68,29 +100,16 @@ def bound_keys(section: Section) -> dict[str, str]:
     return {key: rule for key, rule in rules.items() if key in section.raw}
 
 
-def add_number_rules(field: Terms, section: Section) -> None:
+def add_number_rules(translation: Translation, field: Terms, section: Section) -> None:
     for key, rule in bound_keys(section).items():
         tighten(field, rule, number(section, key), section, key)
     step = number(section, "multipleOf")
     if step is not None and step <= 0:
         section.error("multipleOf", f"must be above 0, not {step}")
-    elif step is not None:
-        combined = _common_multiple(field.get("multiple_of", step), step)
-        if Decimal(combined).adjusted() > _LARGEST_EXPONENT:
-            section.error(
-                "multipleOf", "no number is a multiple of this and of the field's other `multipleOf`"
-            )
-        else:
-            field.put("multiple_of", combined, section, "multipleOf")
-
-
-def _common_multiple(first: int | Decimal, second: int | Decimal) -> int | Decimal:
-    if first == second:
-        return first
-    (top, bottom), (other_top, other_bottom) = first.as_integer_ratio(), second.as_integer_ratio()
-    shift = gcd(bottom, other_bottom).bit_length()
-    digits = lcm(top, other_top) * 10**shift // gcd(bottom, other_bottom)
-    return Decimal(f"{digits}e-{shift}").normalize(Context(prec=MAX_PREC))
+    elif step is not None and field.get("multiple_of", step) != step:
+        delegate(translation, field, {"multipleOf": step}, section, "multipleOf")
+    else:
+        field.put("multiple_of", step, section, "multipleOf")
 
 
 def add_sizes(field: Terms, section: Section, rules: dict[str, str]) -> None:
@@ -108,25 +127,27 @@ def add_string_rules(translation: Translation, field: Terms, section: Section) -
     add_sizes(field, section, LENGTHS)
     add_pattern(translation, field, section)
     name = section.text("format")
-    if name in _OTHER_STANDARD_FORMATS:
-        translation.cannot_enforce(section, "format", f"there is no check for the format {quoted(name)}")
-    elif name in _FORMATS or name in _FORMAT_TYPES:
-        if field.get("format", field["type"]) not in ("string", _FORMATS.get(name, name)):
-            translation.cannot_enforce(section, "format", "the field has another format already")
-        else:
-            field.put("format" if name in _FORMATS else "type", _FORMATS.get(name, name), section, "format")
+    if name is None or name in _DESCRIPTIVE_FORMATS:
+        return
+    known = (*_FORMATS, *_FORMAT_TYPES, *_OTHER_STANDARD_FORMATS)
+    is_first = field.get("format", field["type"]) in ("string", _FORMATS.get(name, name))
+    if name not in known:
+        section.warning(
+            "format", f"ignored, as no draft has the format {quoted(name)}{suggestion(name, known)}"
+        )
+    elif is_first and name not in _OTHER_STANDARD_FORMATS:
+        field.put("format" if name in _FORMATS else "type", _FORMATS.get(name, name), section, "format")
+    else:
+        delegate(translation, field, {"format": name}, section, "format")
 
 
 def add_pattern(translation: Translation, field: Terms, section: Section) -> None:
     written = section.text("pattern")
     if written is None:
         return
-    try:
+    with suppress(ValueError):
         pattern = to_re2(written)
-    except ValueError as error:
-        translation.cannot_enforce(section, "pattern", str(error))
-        return
-    if field.get("pattern", pattern) == pattern:
-        field.put("pattern", pattern, section)
-    else:
-        translation.cannot_enforce(section, "pattern", "the field has another pattern already")
+        if field.get("pattern", pattern) == pattern:
+            field.put("pattern", pattern, section)
+            return
+    delegate(translation, field, {"pattern": written}, section, "pattern")

@@ -48,6 +48,7 @@ def translate(translation: Translation) -> None:
     document.describe(top, "name")
     document.put("owner", _owner(top.raw.get("team")), top, "team")
     document.put("description", _text(top.raw.get("description"), "purpose"), top)
+    translation.adopt_policy()
     tables = [_table(translation, section) for section in top.sections("schema", None)]
     models = Terms(top)
     for table in tables:

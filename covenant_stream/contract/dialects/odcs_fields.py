@@ -25,7 +25,7 @@ _OPTIONS = {
     "number": _NUMBER_OPTIONS,
     "boolean": (),
     **dict.fromkeys(("date", "timestamp", "time"), _TIME_OPTIONS),
-    "object": ("required",),
+    "object": ("required", "minProperties", "maxProperties"),
     "array": (*keywords.COUNTS, "uniqueItems"),
     "map": (),
     "vector": ("dimensions", "elementType", "distanceMetric", "embeddingModel", "embeddingModelVersion"),
@@ -65,19 +65,9 @@ _UTC = (None, "UTC", "Etc/UTC")
 
 def note_typos(section: Section, rule_keys: Collection[str]) -> None:
     """Unknown keys are taken as descriptive, but not one that is nearly the key of a rule."""
-    for key in [key for key in section.raw if key.isidentifier() and key not in rule_keys]:
-        for meant in rule_keys:
-            if _one_slip_apart(key.lower().replace("_", ""), meant.lower()):
-                section.malformed(key, f"unknown key {quoted(key)}; did you mean {quoted(meant)}?")
-
-
-def _one_slip_apart(written: str, meant: str) -> bool:
-    if abs(len(written) - len(meant)) > 1 or len(meant) < 5:
-        return False
-    first, second = (
-        {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))} for word in (written, meant)
-    )
-    return not first.isdisjoint(second)
+    for key in section.raw:
+        if meant := keywords.near_miss(key, rule_keys):
+            section.malformed(key, f"unknown key {quoted(key)}; did you mean {quoted(meant)}?")
 
 
 def note_relationships(table: OdcsTable, section: Section) -> None:
@@ -165,7 +155,7 @@ def _add_options(table: OdcsTable, field: Terms, logical: str, section: Section,
     if logical == "string":
         keywords.add_string_rules(table.translation, field, options)
     elif logical in ("integer", "number"):
-        keywords.add_number_rules(field, options)
+        keywords.add_number_rules(table.translation, field, options)
         _add_width(table, field, options.text("format"), options, "format")
     elif logical in ("date", "timestamp", "time"):
         _add_time_rules(table.translation, field, section, options)
@@ -194,6 +184,9 @@ def _add_members(table: OdcsTable, field: Terms, section: Section, options: Sect
     for name in options.texts("required") or ():
         member = field["fields"].setdefault(keys.get(name, name), Terms(options, type="any", nullable=True))
         member.put("required", True, options)
+    for key in ("minProperties", "maxProperties"):
+        if key in options:
+            keywords.delegate(table.translation, field, {key: options.raw[key]}, options, key)
     if not field["fields"]:
         del field["fields"]
 

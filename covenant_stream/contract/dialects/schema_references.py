@@ -1,20 +1,22 @@
-"""Opens the subschemas of a JSON Schema and follows its `$ref`s, within the file and within limits."""
+"""Opens the subschemas of a JSON Schema and follows its `$ref`s, to other local files too, within limits."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from hashlib import sha256
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
 from covenant_stream.contract.dialects.translation import Translation, origin
 from covenant_stream.contract.documents import line_of
+from covenant_stream.contract.files import File, FileError, MissingFileError
 from covenant_stream.contract.model import join_path
 from covenant_stream.contract.sections import Section
-from covenant_stream.contract.wording import as_json, quoted
+from covenant_stream.contract.wording import quoted
 
 MAX_WEIGHT = 200_000
 """A keyword, a listed value or 100 characters weighs 1, each time that it is used."""
 MAX_NESTING = 64
+_MOST_PARENT_FOLDERS = 8
+_META_SCHEMA = re.compile(r"https?://json-schema\.org/draft[^#]*/schema(#.*)?")
 
 _HOLDS_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _HOLDS_VALUES = ("enum", "const", "default", "examples")
@@ -24,6 +26,10 @@ _FILE = "file:///"
 
 class TooLargeError(Exception):
     """Ends the translation. The reason is among the findings."""
+
+
+class UnreachableError(Exception):
+    """Why a `$ref` cannot be followed."""
 
 
 class Subschema(NamedTuple):
@@ -37,50 +43,85 @@ class Subschema(NamedTuple):
         return self.section.raw
 
 
-class _Target(NamedTuple):
+class Part(NamedTuple):
+    """Keywords of one schema that are left to the `json_schema` rule."""
+
+    schema: Subschema
+    keys: tuple[str, ...] | None
+    """None is all of them."""
+    branches: tuple[Any, ...] = ()
+    """Of a union of objects: the `Demand` of each, in case a tag tells them apart."""
+
+    @property
+    def key(self) -> str | None:
+        """Where to report it."""
+        return self.keys[0] if self.keys else None
+
+
+class Target(NamedTuple):
     raw: Any
     path: str
     line: int | None
 
 
-class References:
-    """Resolves one document's `$ref`s, and stops the translation if they expand too far."""
+class _Document:
+    """One file, with what its `$id`s and anchors name."""
 
-    def __init__(self, translation: Translation) -> None:
-        top = translation.top
-        self._translation = translation
-        dialect = top.text("$schema") or ""
-        self._id_key = "id" if "draft-04" in dialect else "$id"
-        self._ref_stands_alone = bool(re.search("draft-0[467]", dialect))
-        self._weight = 0
-        self._bases: dict[int, str] = {}
-        self._targets = {_FILE: _Target(top.raw, "", top.line)}
-        self._index(self._targets[_FILE], _FILE)
-        self.root = Subschema(top, ("",))
+    def __init__(self, name: str, root: Target, dialect: str) -> None:
+        """A file that names no draft has the `dialect` of the one that first refers to it."""
+        self.name = name
+        self.dialect = str(root.raw.get("$schema", dialect)) if isinstance(root.raw, Mapping) else dialect
+        self.ref_stands_alone = bool(re.search("draft-0[467]", self.dialect))
+        self.targets = {_FILE: root}
+        self.bases: dict[int, str] = {}
+        if isinstance(root.raw, Mapping | list):
+            self._index(root, _FILE)
 
-    def _index(self, node: _Target, base: str, by_name: bool = False) -> None:
+    def _index(self, node: Target, base: str, by_name: bool = False) -> None:
         raw = node.raw
         if isinstance(raw, Mapping) and not by_name:
-            name = raw.get(self._id_key)
-            if isinstance(name, str) and not (self._ref_stands_alone and "$ref" in raw and node.path):
+            name = raw.get("id" if "draft-04" in self.dialect else "$id")
+            is_root = node is self.targets[_FILE]
+            if isinstance(name, str) and not (self.ref_stands_alone and "$ref" in raw and not is_root):
                 base, anchor = _resolved(base, name)
-                self._targets.setdefault(f"{base}#{anchor}" if anchor else base, node)
-            if isinstance(raw.get("$anchor"), str):
-                self._targets.setdefault(f"{base}#{raw['$anchor']}", node)
-            self._bases[id(raw)] = base
+                self.targets.setdefault(f"{base}#{anchor}" if anchor else base, node)
+            for keyword in ("$anchor", "$dynamicAnchor"):
+                if isinstance(raw.get(keyword), str):
+                    self.targets.setdefault(f"{base}#{raw[keyword]}", node)
+            self.bases[id(raw)] = base
         for key in raw if isinstance(raw, Mapping) else range(len(raw)):
             if isinstance(raw[key], Mapping | list) and (by_name or key not in _HOLDS_VALUES):
                 self._index(_step(node, key), base, not by_name and key in _HOLDS_SCHEMAS_BY_NAME)
 
+    def find(self, address: str, fragment: str) -> Target | None:
+        if fragment[:1] in ("", "/"):
+            return _pointed_at(self.targets[address], fragment)
+        return self.targets.get(f"{self.bases.get(id(self.targets[address].raw))}#{fragment}")
+
+
+class References:
+    """Resolves a schema's `$ref`s, and stops the translation if they expand too far."""
+
+    def __init__(self, translation: Translation) -> None:
+        top = translation.top
+        self._translation = translation
+        self.weight = 0
+        self._main = _Document("", Target(top.raw, "", top.line), "")
+        self._documents: dict[str, _Document] = {}
+        self._found: dict[tuple[str, str], _Document] = {}
+        self._homes: dict[int, _Document] = {}
+        self._names: dict[str, str] = {}
+        self.root = Subschema(top, ("",))
+
     def spend(self, weight: int, section: Section) -> None:
-        self._weight += weight
-        if self._weight > MAX_WEIGHT:
+        self.weight += weight
+        if self.weight > MAX_WEIGHT:
             section.malformed(
                 None, f"with each `$ref` expanded, the schema is over the limit of {MAX_WEIGHT} terms"
             )
             raise TooLargeError
 
-    def _open(self, target: _Target, parent: Subschema) -> Subschema:
+    def open(self, target: Target, parent: Subschema) -> Subschema:
         raw = {} if target.raw is True else {"not": {}} if target.raw is False else target.raw
         section = Section(raw, None, parent.section.findings, target.path, target.line)
         if len(parent.within) >= MAX_NESTING:
@@ -91,69 +132,94 @@ class References:
 
     def child(self, parent: Subschema, key: str, entry: str | int | None = None) -> Subschema:
         """The subschema under a keyword, or under one entry of it."""
-        target = _Target(parent.raw[key], *origin(parent.section, key))
-        return self._open(target if entry is None else _step(target, entry), parent)
+        target = Target(parent.raw[key], *origin(parent.section, key))
+        return self.open(target if entry is None else _step(target, entry), parent)
 
     def children(self, parent: Subschema, key: str) -> list[Subschema]:
         return [self.child(parent, key, index) for index in range(len(parent.section.entries(key)))]
 
-    def flattened(self, schemas: Iterable[Subschema]) -> Iterator[Subschema]:
-        """The schemas, with all that `$ref` and `allOf` apply to the same value."""
+    def is_only_a_reference(self, schema: Subschema) -> bool:
+        return "$ref" in schema.raw and self._home(schema).ref_stands_alone
+
+    def is_to_a_meta_schema(self, schema: Subschema) -> bool:
+        """The validator has those built in."""
+        return bool(_META_SCHEMA.fullmatch(str(schema.raw["$ref"])))
+
+    def flattened(self, schemas: Iterable[Subschema]) -> Iterator[Subschema | Part]:
+        """The schemas, with all that `$ref` and `allOf` apply to the same value. Recursion is a `Part`."""
         for schema in schemas:
-            if not ("$ref" in schema.raw and self._ref_stands_alone):
-                yield schema
+            yield schema
+            if not self.is_only_a_reference(schema):
                 yield from self.flattened(self.children(schema, "allOf"))
-            if "$ref" in schema.raw and (target := self._follow(schema)):
-                yield from self.flattened([self._open(target, schema)])
+            if "$ref" not in schema.raw:
+                continue
+            is_built_in = self.is_to_a_meta_schema(schema)
+            try:
+                target = None if is_built_in else self.target_of(schema)
+            except UnreachableError as error:
+                self._translation.cannot_enforce(schema.section, "$ref", str(error))
+                continue
+            if is_built_in or (target and target.path in schema.within):
+                yield Part(schema, ("$ref",))
+            elif target:
+                yield from self.flattened([self.open(target, schema)])
 
-    def spell(self, section: Section, term: Any) -> str:
-        """A term as JSON, with a digest of all that its `$ref`s lead to, so that a diff sees those change."""
-        reached: dict[str, Any] = {}
-        pending = [term]
-        while pending:
-            value = pending.pop()
-            inside = (
-                value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
-            )
-            pending += [inner for inner in inside if isinstance(inner, Mapping | list)]
-            self.spend(1 + _weight(value) // 10, section)
-            if isinstance(value, Mapping) and isinstance(value.get("$ref"), str):
-                target = self._target(*self._address(value))
-                if target and target.path not in reached:
-                    reached[target.path] = target.raw
-                    pending.append(target.raw)
-        digest = (
-            f" with its references at {sha256(as_json(reached).encode()).hexdigest()[:16]}" if reached else ""
-        )
-        return as_json(term) + digest
+    def name_of(self, target: Target) -> str:
+        """A name for it under `$defs`, which no other target has."""
+        if target.path not in self._names:
+            words = re.findall(r"[A-Za-z0-9_]+", re.sub(r"(\.schema)?\.\w+#$", "", target.path))
+            name = words[-1] if words else "root"
+            is_taken = name in self._names.values()
+            self._names[target.path] = f"{name}-{len(self._names)}" if is_taken else name
+        return self._names[target.path]
 
-    def _address(self, raw: Mapping[str, Any]) -> tuple[str, str]:
-        return _resolved(self._bases.get(id(raw), _FILE), str(raw["$ref"]))
-
-    def _target(self, document: str, fragment: str) -> _Target | None:
-        if document in self._targets and fragment[:1] in ("", "/"):
-            return _pointed_at(self._targets[document], fragment)
-        return self._targets.get(f"{document}#{fragment}")
-
-    def _follow(self, schema: Subschema) -> _Target | None:
-        section = schema.section
+    def target_of(self, schema: Subschema) -> Target | None:
+        """None for a fault of the schema, which is noted. Raises `UnreachableError`."""
+        section, document = schema.section, self._home(schema)
         section.require("$ref")
-        reference = section.text("$ref")
-        document, fragment = self._address(schema.raw)
-        if document not in self._targets:
-            self._translation.cannot_enforce(
-                section, "$ref", "it is outside this file, and nothing is fetched"
-            )
-            return None
-        target = self._target(document, fragment)
-        if target is None:
-            section.error("$ref", f"there is nothing at {quoted(reference)}")
-        elif target.path in schema.within:
-            self._translation.cannot_enforce(
-                section, "$ref", "it leads back to itself, and fields cannot recur"
-            )
+        reference, base = section.text("$ref") or "", document.bases.get(id(schema.raw), _FILE)
+        address, fragment = _resolved(base, reference)
+        if address not in document.targets:
+            # An address under the schema's own `$id` names a file in the same place beside it.
+            path = reference.partition("#")[0].removeprefix(base[: base.rfind("/") + 1])
+            document, address = self._other_file(document, unquote(path)), _FILE
+        target = document.find(address, fragment)
+        if target is None or not isinstance(target.raw, Mapping | bool):
+            section.error("$ref", f"there is no schema at {quoted(reference)}")
             return None
         return target
+
+    def _home(self, schema: Subschema) -> _Document:
+        return self._homes.get(id(schema.raw), self._main)
+
+    def _other_file(self, beside: _Document, path: str) -> _Document:
+        if (beside.name, path) not in self._found:
+            files = self._translation.files
+            try:
+                file = self._nearest(beside.name, path)
+                root = Target(files.document(file), f"{file.name}#", 1)
+            except FileError as error:
+                raise UnreachableError(str(error)) from error
+            if file.name not in self._documents:
+                document = self._documents[file.name] = _Document(file.name, root, beside.dialect)
+                self._homes |= dict.fromkeys(document.bases, document)
+            self._found[beside.name, path] = self._documents[file.name]
+        return self._found[beside.name, path]
+
+    def _nearest(self, beside: str, path: str) -> File:
+        """The file beside the one that names it, or else in the nearest parent folder that has it."""
+        files = self._translation.files
+        try:
+            return files.read(path, beside)
+        except MissingFileError as missing:
+            for levels in range(1, _MOST_PARENT_FOLDERS + 1):
+                try:
+                    return files.read("../" * levels + path, beside)
+                except MissingFileError:
+                    continue
+                except FileError as refused:
+                    raise FileError(f"{missing}, and {refused}") from refused
+            raise
 
 
 def _weight(value: Any) -> int:
@@ -170,12 +236,12 @@ def _resolved(base: str, reference: str) -> tuple[str, str]:
         return reference, ""
 
 
-def _step(node: _Target, key: str | int) -> _Target:
+def _step(node: Target, key: str | int) -> Target:
     path = join_path(node.path, key) if isinstance(key, str) else f"{node.path}[{key}]"
-    return _Target(node.raw[key], path, line_of(node.raw, key) or node.line)
+    return Target(node.raw[key], path, line_of(node.raw, key) or node.line)
 
 
-def _pointed_at(node: _Target, pointer: str) -> _Target | None:
+def _pointed_at(node: Target, pointer: str) -> Target | None:
     for escaped in pointer.split("/")[1:]:
         key = escaped.replace("~1", "/").replace("~0", "~")
         if isinstance(node.raw, Mapping) and key in node.raw:

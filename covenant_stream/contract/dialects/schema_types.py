@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.dialects.schema_references import References, Subschema
-from covenant_stream.contract.dialects.translation import Translation
+from covenant_stream.contract.dialects.schema_lint import note_ignored
+from covenant_stream.contract.dialects.schema_references import Part, References, Subschema
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.values import value_key
 from covenant_stream.contract.wording import quoted, suggestion
@@ -41,13 +41,17 @@ class Demand(NamedTuple):
     values: tuple[Any, ...] | None = None
     """The only values allowed, if the schemas list any."""
     whole: bool = False
+    parts: tuple[Part, ...] = ()
+    """What else it must pass, which cannot be sorted by type."""
 
     def meet(self, other: "Demand") -> "Demand":
         values = other.values if self.values is None else self.values
         if self.values is not None and other.values is not None:
             shared = set(map(_key, other.values))
             values = tuple(value for value in self.values if _key(value) in shared)
-        return Demand(self.schemas + other.schemas, values, self.whole or other.whole)
+        return Demand(
+            self.schemas + other.schemas, values, self.whole or other.whole, self.parts + other.parts
+        )
 
 
 Demands = dict[str, Demand]
@@ -55,7 +59,7 @@ Demands = dict[str, Demand]
 
 
 def _key(value: Any) -> object:
-    # Lists and mappings are never enforced, so they need only survive until that is said.
+    # Listed arrays and objects are left to the `json_schema` rule, so they need only survive until then.
     return value_key(value) if isinstance(value, str | int | Decimal) else None
 
 
@@ -66,6 +70,10 @@ def _json_type_of(value: Any) -> str:
 def _meet(first: Demands, second: Demands) -> Demands:
     both = {json_type: first[json_type].meet(second[json_type]) for json_type in first if json_type in second}
     return {json_type: demand for json_type, demand in both.items() if demand.values != ()}
+
+
+def _of_every_type(*parts: Part) -> Demands:
+    return dict.fromkeys(JSON_TYPES, Demand(parts=parts))
 
 
 def _listing(section: Section, key: str) -> Demands:
@@ -82,14 +90,20 @@ def _listing(section: Section, key: str) -> Demands:
 class Sorter:
     """Works out which JSON types some schemas allow, and what they demand of each."""
 
-    def __init__(self, translation: Translation, references: References) -> None:
-        self._translation = translation
+    def __init__(self, references: References) -> None:
         self._references = references
 
     def demands(self, schemas: Iterable[Subschema]) -> Demands:
         """What is demanded of a value that must pass all the schemas."""
-        demands = dict.fromkeys(JSON_TYPES, Demand())
+        demands = _of_every_type()
         for schema in self._references.flattened(schemas):
+            if isinstance(schema, Part):
+                demands = _meet(demands, _of_every_type(schema))
+                continue
+            is_reference = self._references.is_only_a_reference(schema)
+            note_ignored(schema.section, is_reference)
+            if is_reference:
+                continue
             self._references.spend(
                 sum(len(demand.schemas) for demand in demands.values()) // 100, schema.section
             )
@@ -117,7 +131,7 @@ class Sorter:
         return demands
 
     def _either(self, schema: Subschema, key: str, still_allowed: Demands) -> Demands:
-        """A union is exact where a value's type picks the branch, or where the branches only list values."""
+        """A union needs no validator where a value's type picks the branch, or the branches list values."""
         branches = [self.demands([branch]) for branch in self._references.children(schema, key)]
         either = {}
         for json_type in still_allowed:
@@ -132,7 +146,8 @@ class Sorter:
         plain = [
             option
             for option in options
-            if not option.whole and all(inner.raw.keys() <= _LISTING_KEYS for inner in option.schemas)
+            if not (option.whole or option.parts)
+            and all(inner.raw.keys() <= _LISTING_KEYS for inner in option.schemas)
         ]
         if key == "anyOf" and any(option.values is None for option in plain):
             return Demand()
@@ -141,10 +156,7 @@ class Sorter:
             times = Counter(name for values in listed for name in values)
             merged = {name: value for values in listed for name, value in values.items()}
             return Demand(values=tuple(merged[name] for name in merged if key == "anyOf" or times[name] == 1))
-        self._translation.cannot_enforce(
-            schema.section, key, f"more than one branch takes a value of type {json_type}"
-        )
-        return Demand()
+        return Demand(parts=(Part(schema, (key,), tuple(options) if json_type == "object" else ()),))
 
     def _negated(self, schema: Subschema) -> Demands:
         negated = schema.raw["not"]
@@ -155,5 +167,5 @@ class Sorter:
                 barred = self._by_type(self._references.child(schema, "not"))
                 if not any(demand.whole for demand in barred.values()):
                     return {json_type: Demand() for json_type in JSON_TYPES if json_type not in barred}
-            self._translation.cannot_enforce(schema.section, "not", "only a whole type can be ruled out")
-        return dict.fromkeys(JSON_TYPES, Demand())
+            return _of_every_type(Part(schema, ("not",)))
+        return _of_every_type()

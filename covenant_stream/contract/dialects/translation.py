@@ -1,14 +1,15 @@
 """A `covenant: 1` document in the making, whose every term remembers where the source states it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from covenant_stream.contract.documents import LinedDict, line_of
+from covenant_stream.contract.files import ContractFiles
 from covenant_stream.contract.findings import Finding
 from covenant_stream.contract.model import Contract, Unenforced, join_path
-from covenant_stream.contract.parsing import FORMAT_VERSION, contract_from_document
+from covenant_stream.contract.parsing import FORMAT_VERSION, POLICY_KEYS, contract_from_document
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import as_json
 
@@ -74,24 +75,46 @@ def padded_version(version: str | None) -> str | None:
 class Translation:
     """A dialect reads `top`, fills in `document` and reports what it `cannot_enforce`; `contract` ends it."""
 
-    def __init__(self, source_document: Mapping[str, Any], source: str) -> None:
+    def __init__(
+        self, source_document: Mapping[str, Any], source: str, files: ContractFiles | None = None
+    ) -> None:
         self.source = source
+        self.files = files or ContractFiles(source)
         self.findings: list[Finding] = []
         self.top = Section(source_document, None, self.findings)
         self.document = Terms(self.top, covenant=FORMAT_VERSION)
-        self.spell: Callable[[Section, Any], str] = lambda _, term: as_json(term)
-        """Gives an unenforced term as text that changes whenever its meaning does."""
         self._unenforced: dict[str, tuple[Unenforced, int | None]] = {}
 
     def cannot_enforce(self, section: Section, key: str | None, reason: str) -> None:
         """Note a key of the source, or a whole section of it, that the document leaves out."""
         path, line = origin(section, key)
         if path not in self._unenforced:
-            term = self.spell(section, section.raw if key is None else section.raw.get(key))
+            term = as_json(section.raw if key is None else section.raw.get(key))
             self._unenforced[path] = Unenforced(path, reason, term), line
 
+    def adopt_policy(self) -> None:
+        """A `policy` that has none of our keys is someone else's."""
+        policy = self.top.raw.get("policy")
+        if isinstance(policy, Mapping) and any(key in policy for key in POLICY_KEYS):
+            self.document.copy_from(self.top, "policy")
+        elif policy:
+            self.top.warning("policy", f"ignored, as it has none of the keys {', '.join(POLICY_KEYS)}")
+
     def contract(self, findings: list[Finding], allow_unenforced: bool) -> Contract | None:
-        """Notes every problem in `findings`, by the source's own paths and lines."""
+        """Notes every problem in `findings`, by the source's own files, paths and lines."""
+        found: list[Finding] = []
+        contract = self._contract(found, allow_unenforced)
+        findings += map(self._in_its_file, found)
+        return contract
+
+    def _in_its_file(self, finding: Finding) -> Finding:
+        """The path of a term in another file starts with that file's name and a `#`."""
+        name, mark, path = finding.path.partition("#")
+        if not (mark and name in self.files.texts):
+            return finding
+        return finding._replace(file=self.files.read(name).source, path=path.removeprefix("."))
+
+    def _contract(self, findings: list[Finding], allow_unenforced: bool) -> Contract | None:
         findings += dict.fromkeys(self.findings)
         if any(finding.level == "error" for finding in self.findings):
             return None

@@ -5,6 +5,7 @@ from covenant_stream.contract.rules.base import Rule
 from covenant_stream.contract.rules.bounds import ExclusiveMax, ExclusiveMin, Max, Min
 from covenant_stream.contract.rules.digits import MultipleOf, Precision, Scale
 from covenant_stream.contract.rules.format import Format
+from covenant_stream.contract.rules.json_schema import JsonSchema
 from covenant_stream.contract.rules.pattern import Pattern
 from covenant_stream.contract.rules.sizes import MaxItems, MaxLength, MinItems, MinLength
 from covenant_stream.contract.rules.unique_items import UniqueItems
@@ -25,5 +26,6 @@ RULES: tuple[type[Rule], ...] = (
     MinItems,
     MaxItems,
     UniqueItems,
+    JsonSchema,
 )
 """In the order in which a value is checked."""

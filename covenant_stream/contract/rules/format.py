@@ -1,5 +1,6 @@
 """The `format` rule."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,6 +9,9 @@ from covenant_stream.contract.rules.base import Example, Operand, Rule, TermErro
 from covenant_stream.contract.rules.facets import Matches
 from covenant_stream.contract.types import FieldType
 from covenant_stream.contract.wording import as_json, quoted, suggestion
+
+_WEB_ADDRESS = r"https?://[A-Za-z0-9.-]++(?:/[A-Za-z0-9_.~/?=&-]*+)?"
+"""Surely a URI. Matching this first is much quicker than a call to RE2."""
 
 
 class Format(Rule):
@@ -28,7 +32,10 @@ class Format(Rule):
             )
 
     def condition(self, value: Operand) -> str:
-        return f"{value.bind(FORMATS[self.term].tester())}({value.written})"
+        test = f"{value.bind(FORMATS[self.term].tester())}({value.written})"
+        if self.term in ("rfc3986_uri", "rfc3986_uri_reference"):
+            return f"({value.bind(re.compile(_WEB_ADDRESS).fullmatch)}({value.written}) or {test})"
+        return test
 
     def complaint(self) -> str:
         return f"is not a valid {self.term}"

@@ -10,7 +10,7 @@ from covenant_stream.contract.writing import write_document
 from tests.support.cli import ROOT, covenant
 
 EXACT = '{"title": "orders", "properties": {"id": {"type": "integer", "description": "Größe\\nzwei"}}}'
-PARTIAL = '{"title": "orders", "properties": {"a\\nb": {"type": "object", "maxProperties": 2}}}'
+PARTIAL = '{"title": "orders", "properties": {"a\\nb": {"type": "object", "$ref": "absent.json"}}}'
 
 
 def test_the_output_loads_to_an_equal_contract_and_overwrites_nothing(tmp_path):
@@ -28,9 +28,9 @@ def test_unenforced_terms_are_refused_or_listed(tmp_path):
     source.write_text(PARTIAL)
     refused, allowed = covenant("convert", source), covenant("convert", source, "--allow-unenforced")
     assert (refused.returncode, refused.out) == (2, "")
-    assert r"orders.json:1: properties.a\nb.maxProperties: cannot be enforced" in refused.err
+    assert r"orders.json:1: properties.a\nb.$ref: cannot be enforced" in refused.err
     assert allowed.returncode == 0
-    assert allowed.out.startswith(r"# left out: properties.a\nb.maxProperties: ")
+    assert allowed.out.startswith(r"# left out: properties.a\nb.$ref: ")
     assert "left out" in allowed.err
     assert parse_contract(allowed.out).models == load_contract(source, allow_unenforced=True).models
 
@@ -39,7 +39,7 @@ def test_our_own_format_does_not_import_the_dialects():
     script = (
         "import sys; from covenant_stream.contract.loading import load_contract;"
         "load_contract('contracts/orders.yaml');"
-        "print([m for m in sys.modules if 'dialects' in m or m == 'idna'])"
+        "print([m for m in sys.modules if 'dialects' in m or m in ('idna', 'jsonschema_rs')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "[]"
 

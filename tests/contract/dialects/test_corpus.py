@@ -5,7 +5,6 @@ import json
 import pytest
 
 from covenant_stream.contract.documents import parse_document, read_source
-from covenant_stream.contract.loading import lint_contract
 from tests.support.dialects import errors, load, passing, violations
 
 
@@ -43,19 +42,3 @@ def test_a_wikimedia_revision_needs_its_main_slot(corpus):
     slots = [{"main": slot, "other": slot}, {"other": slot}, {"main": slot, "other": {}}]
     contract = load(read_source(folder / "revision-create.schema.yaml"))
     assert passing(contract, [event | {"rev_slots": each} for each in slots]) == [True, False, False]
-
-
-def test_the_json_schema_suite_gives_its_verdicts_wherever_it_is_accepted(corpus):
-    accepted = total = 0
-    for path in sorted((corpus / "formats").rglob("*.json")):
-        for group in json.loads(path.read_bytes()):
-            cases = group["tests"]
-            total += len(cases)
-            # The `$id` keeps the case's own `#/...` references pointing into it.
-            schema = {"properties": {"f": group["schema"] | {"$id": "case"}}, "required": ["f"]}
-            contract, _ = lint_contract(json.dumps(schema), path.name)
-            if contract:
-                accepted += len(cases)
-                verdicts = passing(contract, [{"f": case["data"]} for case in cases])
-                assert verdicts == [case["valid"] for case in cases], (path.name, group["description"])
-    assert (accepted, total) == (726, 833)

@@ -1,11 +1,15 @@
 import json
+import pickle
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from covenant_stream.contract.loading import lint_contract, parse_contract
+from covenant_stream import check
+from covenant_stream.contract.findings import ContractError
+from covenant_stream.contract.loading import lint_contract, load_contract, parse_contract
 from tests.support.dialects import errors, load, passing, violations
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -20,6 +24,20 @@ def wrapped(schema, **top):
     ("schema", "good", "bad"),
     [
         ({"type": "integer"}, [1, 1.0, 1e30], [1.5, "1", None]),
+        ({"type": "null"}, [None], [0, "", {}]),
+        (False, [], [None, 1]),
+        ({"not": {"enum": [None, 1]}}, [2, "a"], [None, 1.0]),
+        ({"items": {"$ref": "#/properties/f"}, "maxItems": 1}, [[[[1]]]], [[[[1, 2]]]]),
+        ({"items": [{"type": "string"}], "additionalItems": False}, [["a"]], [[1], ["a", "b"]]),
+        ({"contains": {"minimum": 1, "exclusiveMinimum": True}}, [[2]], [[1]]),
+        ({"dependencies": {"a": ["b"], "c": {"required": ["d"]}}}, [{"a": 1, "b": 1}], [{"a": 1}, {"c": 1}]),
+        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}, {"pattern": "c"}]}, ["abc"], ["ab", "ac", "bc"]),
+        ({"format": "json-pointer"}, ["/a", 1], ["a"]),
+        (
+            {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^(?![.+-]*$)[+-]?\d*\.?\d*$"}]},
+            [1, "12.50"],
+            ["free", "-"],
+        ),
         ({"minimum": 3}, [3, "a", None, [], {}], [2.5]),
         ({"type": ["string", "null"], "format": "date"}, ["2024-02-29", None], ["2023-02-29", 1]),
         ({"type": "string", "format": "date-time"}, ["2024-01-01T00:00:00Z"], ["2024-01-01 00:00:00Z"]),
@@ -61,21 +79,122 @@ def test_a_map_needs_its_required_key_under_any_name(name):
     assert passing(contract, records) == [True, True, True, True, False]
 
 
-def test_a_discriminated_union_is_not_taken_for_one_branch():
+def branch(kind, **properties):
+    return {"properties": {"kind": {"const": kind}, **properties}, "required": ["kind", *properties]}
+
+
+TAGGED = {"type": "object", "oneOf": [branch("card", last4={"type": "string"}), branch("bank", iban={})]}
+
+
+def test_a_tagged_union_names_what_is_wrong_in_its_branch():
+    values = [{"kind": "bank", "iban": 1}, {"kind": "card"}, {"kind": "cash"}]
+    assert violations(load(wrapped(TAGGED)), [{"f": value} for value in values]) == [
+        [],
+        [("f.last4", "required_missing")],
+        [("f.kind", "allowed")],
+    ]
+
+
+def test_a_tagged_union_at_the_root_selects_a_model():
+    contract = load(json.dumps(TAGGED | {"required": ["id"]}))
+    assert list(contract.models) == ["card", "bank"]
+    records = [{"kind": "bank", "iban": 1, "id": 1}, {"kind": "card", "last4": "1"}, {"kind": "cash"}]
+    assert violations(contract, records) == [[], [("id", "required_missing")], [("kind", "unknown_model")]]
+
+
+def test_a_union_whose_tag_is_optional_is_not_taken_for_a_tagged_one():
     branches = [{"type": "object", "properties": {"kind": {"const": kind}}} for kind in "ab"]
-    contract = load(wrapped({"oneOf": branches}), allow_unenforced=True)
-    assert [term.path for term in contract.unenforced] == ["properties.f.oneOf"]
-    assert passing(contract, [{"f": {"kind": "b"}}, {"f": 1}]) == [True, False]
+    records = [{"f": {"kind": "b"}}, {"f": {}}]
+    assert violations(load(wrapped({"oneOf": branches})), records) == [[], [("f", "json_schema")]]
+    assert passing(load(wrapped({"anyOf": branches})), records) == [True, True]
 
 
-def test_an_unenforced_term_changes_with_what_it_refers_to():
-    def terms(least):
+def test_only_the_part_without_a_rule_of_ours_is_left_to_the_validator():
+    schema = {"type": "array", "minItems": 1, "contains": {"const": 1, "description": "One."}}
+    rules = load(wrapped(schema)).model().fields["f"].rules
+    assert {rule.key: rule.term for rule in rules} == {
+        "min_items": 1,
+        "json_schema": {"contains": {"const": 1}},
+    }
+
+
+def test_a_part_changes_with_what_it_refers_to():
+    def contract(least):
         definitions = {"a": {"$ref": "#/$defs/b"}, "b": {"minimum": least}}
-        text = wrapped({"if": {"$ref": "#/$defs/a"}, "then": {"maximum": 9}}, **{"$defs": definitions})
-        return {term.path: term.term for term in load(text, allow_unenforced=True).unenforced}
+        return load(wrapped({"if": {"$ref": "#/$defs/a"}, "then": {"maximum": 9}}, **{"$defs": definitions}))
 
-    assert terms(1)["properties.f.if"] != terms(2)["properties.f.if"]
-    assert terms(1)["properties.f.then"] == terms(2)["properties.f.then"]
+    assert contract(1) == contract(1) != contract(2)
+
+
+@pytest.mark.parametrize(
+    ("schema", "verdicts"),
+    [
+        ({"type": "object"}, [True, True, True]),
+        ({"type": "object", "additionalProperties": False}, [True, False, False]),
+        ({"type": "object", "additionalProperties": {"type": "integer"}}, [True, True, False]),
+        ({"type": "object", "minProperties": 1}, [False, True, True]),
+    ],
+)
+def test_a_root_needs_no_properties(schema, verdicts):
+    contract, records = load(json.dumps(schema)), [{}, {"a": 1}, {"a": "x"}]
+    assert passing(contract, records) == verdicts
+    assert [check(pa.table({"a": [value]}), contract).passed for value in (1, "x")] == verdicts[1:]
+
+
+def test_a_policy_is_honoured():
+    contract = load(wrapped({"type": "string"}, policy={"on_violation": "warn"}))
+    assert check([{"f": 1}], contract).status == "warn"
+    assert [each.path for each in errors(wrapped({}, policy={"on_violation": "wran"}))] == [
+        "policy.on_violation"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [
+        (wrapped({"min_length": 1}), "properties.f.min_length"),
+        (wrapped({"requird": ["a"]}), "properties.f.requird"),
+        (wrapped({"unique": True}), "properties.f.unique"),
+        (wrapped({"format": "datetime"}), "properties.f.format"),
+        (wrapped({"$ref": "#/n", "maximum": 1}, n={}, **{"$schema": DRAFT_7}), "properties.f.maximum"),
+        (wrapped({}, policy="retain"), "policy"),
+        ('{"type": "object"}', ""),
+    ],
+)
+def test_what_looks_like_a_rule_and_is_none_gets_a_warning(text, path):
+    contract, findings = lint_contract(text, "s.json")
+    assert contract is not None
+    assert [each.path for each in findings if "owner" not in each.message] == [path]
+
+
+def write(folder, files):
+    for name, schema in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(schema, indent=1))
+
+
+def test_references_to_other_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tree = {"properties": {"id": {"$ref": "ids.json#/$defs/id"}, "next": {"$ref": "tree.json"}}}
+    files = {"events/a.json": {"properties": {"f": {"$ref": "common/tree.json"}}}, "common/tree.json": tree}
+    write(tmp_path, files | {"common/ids.json": {"$defs": {"id": {"$ref": "#/n"}}, "n": {"minimum": 1}}})
+    contract = load_contract("events/a.json")
+    assert list(contract.files) == ["../common/ids.json", "../common/tree.json"]
+    records = [{"f": {"id": 1}}, {"f": {"id": 0}}, {"f": {"next": {"next": {"id": 0}}}}]
+    expected = [[], [("f.id", "min")], [("f.next.next.id", "json_schema")]]
+    assert violations(contract, records) == expected
+
+    write(tmp_path, {"common/ids.json": {"$defs": {"id": {"type": "text"}}}})
+    assert violations(pickle.loads(pickle.dumps(contract)), records) == expected
+    with pytest.raises(ContractError, match=r"common/ids\.json:4: (error: )?\$defs\.id\.type"):
+        load_contract("events/a.json")
+
+
+def test_a_parent_folder_outside_the_project_is_not_read(tmp_path, monkeypatch):
+    write(tmp_path, {"events/a.json": {"properties": {"f": {"$ref": "b.json"}}}, "b.json": {}})
+    monkeypatch.chdir(tmp_path / "events")
+    with pytest.raises(ContractError, match="outside the contract's folder"):
+        load_contract("a.json")
 
 
 def test_a_listed_number_must_be_finite():
@@ -120,17 +239,10 @@ def test_local_references(reference):
     ("schema", "key"),
     [
         ({"$ref": "other.json"}, "$ref"),
-        ({"$ref": "#"}, "$ref"),
-        ({"items": {"$ref": "#/properties/f"}}, "items.$ref"),
-        ({"pattern": "(?=a)"}, "pattern"),
-        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "allOf[1].pattern"),
-        ({"format": "iri"}, "format"),
-        ({"if": {"minimum": 1}, "contains": {}}, "contains"),
-        ({"not": {"const": 1}}, "not"),
-        ({"items": [{"type": "string"}]}, "items"),
-        ({"maxProperties": 0}, "maxProperties"),
-        ({"enum": [[1]]}, "enum"),
-        ({"properties": {"a": {}}, "additionalProperties": {"type": "string"}}, "additionalProperties"),
+        ({"$ref": "https://example.com/other.json"}, "$ref"),
+        ({"not": {"$ref": "other.json"}}, "not"),
+        ({"pattern": "(?=a"}, "pattern"),
+        ({"maxProperties": -1}, "maxProperties"),
     ],
 )
 def test_what_cannot_be_enforced_is_named(schema, key):
@@ -147,10 +259,6 @@ def test_what_cannot_be_enforced_is_named(schema, key):
         ({"type": "text"}, "properties.f.type"),
         ({"$ref": "#/nowhere"}, "properties.f.$ref"),
         ({"minLength": -1}, "properties.f.minLength"),
-        (
-            {"allOf": [{"multipleOf": 10**200}, {"multipleOf": 10**200 + 1}]},
-            "properties.f.allOf[1].multipleOf",
-        ),
         ({"required": True}, "properties.f.required"),
         ({"$ref": "#/$defs/crossed"}, "$defs.crossed.minimum"),
     ],
@@ -168,6 +276,7 @@ def test_a_faulty_schema_is_an_error_at_its_own_path(schema, path):
         (20, lambda ref: {"properties": dict.fromkeys("abcdefgh", ref)}),
         (20, lambda ref: {"allOf": [ref] * 8}),
         (20, lambda ref: {"anyOf": [ref] * 8}),
+        (20, lambda ref: {"not": {"allOf": [ref] * 8}}),
         (2000, lambda ref: ref),
     ],
 )
@@ -187,6 +296,7 @@ def test_expansion_bombs_are_refused_even_if_unenforced_terms_are_allowed(levels
         ({"$id": "/shop/order/1.2.0"}, ("shop/order", "1.2.0")),
         ({"$id": "https://example.com/order.schema.json", "version": 3}, ("example.com/order", "3.0.0")),
         ({"title": "Order", "description": {"en": "An order"}, "version": "draft"}, ("Order", "0.0.0")),
+        ({"self": {"vendor": "com.acme", "name": "click", "version": "2-0-1"}}, ("com.acme/click", "2.0.1")),
         ({}, ("orders", "0.0.0")),
     ],
 )
@@ -200,7 +310,7 @@ VALUES = [
     *SCALARS,
     *([value] for value in (None, 1, 1.5, "a", [], {})),
     *({key: value} for key in "abc" for value in (None, 1, "a", {}, {"c": 1})),
-    *([], [1, 1.0], {}, {"a": 1, "b": "a"}),
+    *([], [1, 1.0], ["a", 1], {}, {"a": 1, "b": "a"}, {"a": "b"}, {"a": True}, {"a": "a", "b": 1}),
 ]
 TYPES = ["string", "number", "integer", "boolean", "object", "array", "null"]
 LEAVES = st.sampled_from(
@@ -211,6 +321,8 @@ LEAVES = st.sampled_from(
         *({"const": 1}, {"const": "a"}, {"minimum": 1}, {"exclusiveMaximum": 2}, {"multipleOf": 1.5}),
         *({"multipleOf": 2}, {"minLength": 1}, {"maxLength": 1}, {"pattern": "^a"}, {"minItems": 1}),
         *({"uniqueItems": True}, {"required": ["a"]}, {"additionalProperties": False}, {"items": False}, {}),
+        *({"minProperties": 1}, {"unevaluatedProperties": False}, {"enum": [[1], {}, None]}),
+        *({"required": ["a"], "properties": {"a": {"const": tag}}} for tag in ("a", "b", True)),
     ]
 )
 
@@ -218,10 +330,17 @@ LEAVES = st.sampled_from(
 def _around(inner):
     part = st.one_of(
         LEAVES,
-        st.dictionaries(st.sampled_from(["items", "additionalProperties", "not"]), inner, max_size=1),
+        st.dictionaries(
+            st.sampled_from(["items", "additionalProperties", "not", "if", "then", "else", "contains"]),
+            inner,
+            max_size=3,
+        ),
+        st.fixed_dictionaries({"patternProperties": st.fixed_dictionaries({"[bc]": inner})}),
         st.fixed_dictionaries({"properties": st.dictionaries(st.sampled_from("ab"), inner, min_size=1)}),
         st.dictionaries(
-            st.sampled_from(["allOf", "anyOf", "oneOf"]), st.lists(inner, min_size=1, max_size=3), max_size=1
+            st.sampled_from(["allOf", "anyOf", "oneOf", "prefixItems"]),
+            st.lists(inner, min_size=1, max_size=3),
+            max_size=1,
         ),
     )
     return st.builds(lambda first, second, third: first | second | third, part, part, LEAVES)
@@ -229,16 +348,10 @@ def _around(inner):
 
 @settings(max_examples=150)
 @given(_around(LEAVES | _around(LEAVES)))
-def test_a_full_translation_agrees_with_a_validator_and_a_partial_one_blocks_nothing_valid(schema):
-    contract, _ = lint_contract(wrapped(schema), "s.json", allow_unenforced=True)
+def test_a_translation_agrees_with_another_validator(schema):
+    contract, _ = lint_contract(wrapped(schema), "s.json")
     if contract is None:
-        assert all(
-            "no value could pass" in error.message or "enforced" in error.message
-            for error in errors(wrapped(schema))
-        )
+        assert all("no value could pass" in error.message for error in errors(wrapped(schema)))
         return
     expected = list(map(Draft202012Validator(schema).is_valid, VALUES))
-    for value, ours, theirs in zip(
-        VALUES, passing(contract, [{"f": v} for v in VALUES]), expected, strict=True
-    ):
-        assert ours == theirs or (ours and contract.unenforced), value
+    assert passing(contract, [{"f": value} for value in VALUES]) == expected

@@ -83,6 +83,8 @@ def measured(rule, logical="string"):
             [[{"a": 1}, None]],
             [[{}], [{"a": "1"}]],
         ),
+        (typed("object", "maxProperties: 1"), [{"a": 1}], [{"a": 1, "b": 2}]),
+        (typed("string", "pattern: '^(?!x)'"), ["a", None], ["x"]),
         (typed("object", "required: [a]"), [{"a": None}], [{}]),
         ("logicalType: string, enum: [{value: a, label: A}, {value: b}]", ["a", None], ["A"]),
         (
@@ -181,7 +183,6 @@ def test_descriptive_keys_never_refuse():
         (typed("date", "format: dd/MM/yyyy"), "logicalTypeOptions.format"),
         (typed("time", "minimum: '08:00:00'"), "logicalTypeOptions.minimum"),
         (typed("integer", "format: u128"), "logicalTypeOptions.format"),
-        (typed("object", "maxProperties: 1"), "logicalTypeOptions.maxProperties"),
         (typed("vector", "dimensions: 2, normalized: true"), "logicalTypeOptions.normalized"),
         (typed("string", "pattern: '${CODE}'"), "logicalTypeOptions.pattern"),
         ("logicalType: string, enum: [{value: '${REGION}'}]", "enum"),
