@@ -36,9 +36,9 @@ class EnvelopeWriter:
             for model in version.models.values():
                 for name in (model.name, UNKNOWN_MODEL):
                     self._sensitive.setdefault(name, {}).update(dict.fromkeys(model.sensitive))
-        for model in contract.models.values():
-            if any(model.name not in version.models for version in older):
-                self._sensitive[model.name] = self._sensitive[UNKNOWN_MODEL]
+        for name in self._sensitive:
+            if any(name not in version.models for version in (contract, *older)):
+                self._sensitive[name] = self._sensitive[UNKNOWN_MODEL]
         self._second: int | None = None
         self._openings: dict[int, tuple[bytes, bytes]] = {}
 

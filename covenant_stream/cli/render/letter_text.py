@@ -8,7 +8,7 @@ import click
 from covenant_stream.cli.flags.letters import INCLUDABLE
 from covenant_stream.clock import utc_stamp
 from covenant_stream.contract.wording import as_json, counted, printable
-from covenant_stream.dead_letters.listing import record_lines
+from covenant_stream.dead_letters.listing import Line, key_and_header_lines, record_lines
 from covenant_stream.dead_letters.masking import Shown
 
 Report = Mapping[str, Any]
@@ -70,24 +70,24 @@ def skipped_text(skipped: Sequence[Report], notes: Sequence[str]) -> Iterator[st
         yield f"           at {', '.join(places[:_PLACES_SHOWN])}{more}"
 
 
+def _marked(line: Line, indent: str) -> str:
+    text = f"{'  ' * line.depth}{line.key}{line.value}"
+    if not line.rules:
+        return indent + text
+    return click.style(f"  > {text}  <- {printable(', '.join(line.rules))}", "red")
+
+
 def letter_text(shown: Shown, replayed: bool | None = None) -> Iterator[str]:
     contract = f"{shown.contract_id} v{shown.contract_version}, model {shown.model}"
     yield _bold(f"at {shown.position}: {shown.action} {utc_stamp(shown.time_ms // 1000)} by {contract}")
     if source := shown.source:
         fate = {True: ", replayed", False: ", outstanding", None: ""}[replayed]
         yield printable(f"  from {source.topic} {source.partition}:{source.offset}{fate}")
-    if shown.key is not None:
-        yield printable(f"  key {shown.key}")
-    yield from (printable(f"  header {name}: {value}") for name, value in shown.headers)
+    yield from (_marked(line, "  ") for line in key_and_header_lines(shown))
     yield from (printable(f"  {each.rule}: {each.message}") for each in shown.complaints)
     payload = shown.payload
     for line in record_lines(shown, payload.record) if payload.record is not None else ():
-        text = f"{'  ' * line.depth}{line.key}{line.value}"
-        yield (
-            click.style(f"  > {text}  <- {printable(', '.join(line.rules))}", "red")
-            if line.rules
-            else f"    {text}"
-        )
+        yield _marked(line, "    ")
     if payload.text is not None:
         yield printable(f"    {payload.text}")
     if payload.note:
