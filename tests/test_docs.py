@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import ROOT
+from tests.support.kafka_client import unique_name
+from tests.support.tools import require_tool
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE_MAP = ROOT / "docs/code-map.md"
@@ -65,17 +67,30 @@ def test_the_tests_that_the_manual_names_exist():
     assert [path for path in named if not (ROOT / path).exists()] == []
 
 
-def test_the_readmes_commands_run(kafka, tmp_path):
-    shutil.copytree(ROOT / "contracts", tmp_path / "contracts")
-    script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", PAGES[0].read_text())).replace("\\\n", "")
+def run_commands(page, topic, kafka, folder):
+    """Yields the command and the process of each `covenant` line. The topics begin with `topic`."""
+    shutil.copytree(ROOT / "contracts", folder / "contracts")
+    script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text())).replace("\\\n", "")
     script = script.replace("localhost:9092", kafka.address).replace(
         "covenant worker", "covenant worker --exit-at-end --http off"
     )
-    script = re.sub(r"(--(?:to|from|dlq-topic)) orders", rf"\1 {tmp_path.name}-{kafka.topic()}", script)
-    codes = {}
+    script = re.sub(rf"(--(?:to|from|topic|dlq-topic)) {topic}", rf"\1 {unique_name(topic)}", script)
     for line in re.findall(r"(?m)^covenant .*", script):
         command = f'PATH="{Path(sys.executable).parent}:$PATH"; {line}'
-        done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=False)
-        codes[line.split()[1]] = done.returncode
+        done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True, check=False)
         assert done.returncode < 2, done.stderr
+        yield line.split()[1], done
+
+
+def test_the_readmes_commands_run(kafka, tmp_path):
+    codes = {name: done.returncode for name, done in run_commands(PAGES[0], "orders", kafka, tmp_path)}
     assert codes == {"sample": 0, "gate": 1, "dlq": 0, "worker": 0, "infer": 0, "check": 1, "diff": 1}
+
+
+def test_the_walk_through_runs(kafka, tmp_path):
+    require_tool("jq")
+    steps = list(run_commands(ROOT / "docs/walk-through.md", "shop", kafka, tmp_path))
+    assert [name for name, done in steps if done.returncode] == ["check"]
+    summary, replay = (done.stdout for name, done in steps if name == "dlq")
+    assert "currency: allowed" in summary
+    assert re.search(r"[1-9]\d* sent", replay), replay

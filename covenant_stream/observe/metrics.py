@@ -45,6 +45,12 @@ class Metrics:
             ["contract", "model", "field", "rule"],
             registry=registry,
         )
+        self.topic_violations = Counter(
+            "covenant_topic_violations",
+            "Violations in committed records, by raw topic.",
+            ["contract", "model", "topic", "field", "rule"],
+            registry=registry,
+        )
         self.skipped = Counter(
             "covenant_checks_skipped",
             "Checks of committed records that could not run, as a column held Debezium's placeholder.",
@@ -162,6 +168,8 @@ class _GateMetrics(PromiseMetrics):
                 metrics.by_version.labels(contract, model, topic, version).inc(count)
             for (label, rule), count in counts.violations.items():
                 metrics.violations.labels(contract, model, label, rule).inc(count)
+                if topic:
+                    metrics.topic_violations.labels(contract, model, topic, label, rule).inc(count)
             for (label, rule), count in counts.skipped.items():
                 metrics.skipped.labels(contract, model, label, rule).inc(count)
             metrics.proved.labels(contract, model, topic).inc(counts.proved)
