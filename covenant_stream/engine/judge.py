@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from covenant_stream.contract.concealing import concealing
 from covenant_stream.contract.model import EVERY_MODEL, Contract
 from covenant_stream.contract.wording import quoted
 from covenant_stream.engine.batch import Batch, DecoderFor, Origins, picked
@@ -48,7 +49,7 @@ class Judge:
         self.older = [each for each in also_accept if each.hash != contract.hash]
         names = [
             (contract, self.model_name),
-            *((each, _model_in(each, contract, model)) for each in self.older),
+            *((concealing(each, contract), _model_in(each, contract, model)) for each in self.older),
         ]
         reader = Reader([each for version, name in names for each in version.enforced(name)], decoder_for)
         self._main, *self._older = (_Version(*each, reader, fast_path, lateness) for each in names)

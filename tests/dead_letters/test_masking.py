@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from covenant_stream.cli.render.letter_text import letter_text
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.dead_letters.envelope import EnvelopeWriter
 from covenant_stream.dead_letters.letter import Position, read_letter
@@ -215,6 +216,16 @@ def test_what_an_older_version_passed_and_quoted_is_hidden(given):
     assert not leaks(shown)
 
 
+def test_a_model_that_only_an_older_version_has_is_hidden_without_the_contract():
+    older = (
+        "covenant: 1\nid: payments\nversion: 1.0.0\n"
+        "models: {all: {fields: {holder: {type: string, max_length: 2, on_violation: warn}}}}"
+    )
+    shown = payment({"holder": SECRET}, older=[older], given=0)
+    assert shown.model == "all"
+    assert not leaks(shown)
+
+
 def test_a_key_and_headers_are_marked_and_shown_unless_sensitive_or_undeclared():
     headers = [("token", SECRET.encode()), ("region", b"us"), ("other", SECRET.encode())]
     shown = payment({"type": "paid", "id": "a", "amount": 100}, b"b", headers)
@@ -224,6 +235,7 @@ def test_a_key_and_headers_are_marked_and_shown_unless_sensitive_or_undeclared()
         ("header region: us", ["allowed"]),
         ("header sender: (missing)", ["required_missing"]),
     ]
+    assert "> key b  <- same_as" in "".join(letter_text(shown))
     assert marks(record_lines(shown, shown.payload.record)) == [('"amount": 100', ["check small"])]
     assert not leaks(shown)
     for model in ("closed", "unheard-of"):

@@ -91,3 +91,23 @@ def test_an_older_version_is_reloaded_and_a_broken_one_stays_as_it_was(open_gate
     assert blocked_after(V1.replace("2030-06-30", "2029-06-30"))
     labels = {"contract": "test", "model": "m", "topic": "raw", "version": "1.0.0"}
     assert metrics.registry.get_sample_value("covenant_records_by_version_total", labels) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value"),
+    [
+        ("type: string, max_length: 2", "type: integer, sensitive: true", "SECRET"),
+        (
+            "type: string",
+            "type: object, fields: {card: {type: integer, sensitive: true}}",
+            {"card": "SECRET"},
+        ),
+    ],
+)
+def test_an_old_version_quotes_no_value_that_the_main_one_hides(old, new, value):
+    older = parse_contract(contract_text(f"holder: {{{old}, on_violation: warn}}"))
+    main = parse_contract(contract_text(f"holder: {{{new}}}", version="2.0.0"))
+    _, (letter,) = Validator(main, also_accept=[older]).split([{"holder": value}])
+    envelope = json.loads(letter)
+    assert (envelope["contract_version"], envelope["contract_hash"]) == (older.version, older.hash)
+    assert "SECRET" not in json.dumps(envelope["violations"])
