@@ -91,7 +91,8 @@ class DecodedRows(_PayloadRows):
         super().__init__(batch)
         self.decoded = decoded
         self.tombstones = batch.payloads.count(None)
-        self.keys, self.headers = decoded.keys or batch.keys, decoded.headers or batch.headers
+        self.keys = decoded.keys or batch.keys
+        self.headers = batch.headers if decoded.headers is None else decoded.headers
 
     def subset(self, indexes: Sequence[int], root: Field) -> Batch:
         """Still undecoded, since how a value is read can depend on the model."""

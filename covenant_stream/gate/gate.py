@@ -17,7 +17,7 @@ from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.quality import Meter, has_promises
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError, UnavailableError
-from covenant_stream.formats.decoders import Decoders
+from covenant_stream.formats.decoders import Decoders, missing_envelope
 from covenant_stream.gate.breaker import Breaker
 from covenant_stream.gate.contract_file import ContractFile
 from covenant_stream.gate.shadow import Shadow
@@ -73,6 +73,7 @@ class Gate:
         self.window: Window | None = None
         self._refused: dict[int, str] = {}
         self._unjudged: set[str] = set()
+        self._watching_for_wrappers = options.envelope == "none"
         self._enforce(self._file.read(), [file.read() for file in self._older_files])
         if trail := open_trail(options, self.contract):
             self._observers.append(trail)
@@ -124,6 +125,7 @@ class Gate:
             raise UnavailableError(self.hold)
         try:
             started = time.perf_counter()
+            self._decoders.expect(batch, divisible)
             judgement = self._judge.examine(batch, divisible)
             seconds = time.perf_counter() - started
             candidate = self._shadow.judge(batch, divisible) if self._shadow else None
@@ -297,3 +299,6 @@ class Gate:
         for note in sorted(outcome.unjudged - self._unjudged):
             self._unjudged.add(note)
             log.warning("%s: %s", self.contract.id, note)
+        if self._watching_for_wrappers and (warning := missing_envelope(batch, outcome, self.models)):
+            self._watching_for_wrappers = False
+            log.warning("%s: %s", self.contract.id, warning)
