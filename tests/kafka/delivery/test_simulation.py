@@ -16,6 +16,7 @@ from random import Random
 import pytest
 
 from covenant_stream.config.gate import GateOptions
+from covenant_stream.engine.workload import HeavyBatchError
 from covenant_stream.errors import StillAskingError, UnavailableError
 from covenant_stream.gate import gate
 from covenant_stream.kafka.client.cluster import Topic
@@ -50,7 +51,7 @@ class Crash(BaseException):
 
 
 class MoodyGate(gate.Gate):
-    """Now and then it holds, or finds a service down."""
+    """Now and then it holds, finds a service down, or finds a batch too heavy."""
 
     world = None
     holding = False
@@ -59,10 +60,12 @@ class MoodyGate(gate.Gate):
     def hold(self):
         return "held" if self.holding else None
 
-    def judge(self, batch, refused):
+    def judge(self, batch, refused, divisible):
         if self.world.fails():
             raise UnavailableError("the registry is down")
-        return super().judge(batch, refused)
+        if len(batch.payloads) > 1 and self.world.fails():
+            raise HeavyBatchError(1)
+        return super().judge(batch, refused, divisible)
 
 
 class SimulatedWorker(Observer):
@@ -356,7 +359,7 @@ def test_only_an_outage_makes_the_session_back_off(tmp_path, monkeypatch, kind, 
     world = World(0, False, tmp_path / "contract.yaml")
     worker, offered_at = SimulatedWorker(world), []
 
-    def judge(*_):
+    def judge(*_, **__):
         offered_at.append(world.monotonic())
         raise kind("not yet")
 
