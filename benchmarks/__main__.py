@@ -6,7 +6,7 @@ import sys
 
 from benchmarks.harness import ROOT
 
-SUITES = ("pipe", "tables", "avro", "debezium", "worker", "window", "audit", "startup")
+SUITES = ("pipe", "github_events", "tables", "avro", "debezium", "worker", "window", "audit", "startup")
 
 
 def main(chosen):

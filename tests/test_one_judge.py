@@ -72,7 +72,14 @@ class Column(NamedTuple):
     """Turns a JSON value into what Arrow takes."""
 
 
-TEXT_RULES = ["min_length: 2", "max_length: 3", "pattern: '^[a-z]+$'", "format: email", "allowed: [a, é, NA]"]
+TEXT_RULES = [
+    "json_schema: {pattern: '^(?!a)'}",
+    "min_length: 2",
+    "max_length: 3",
+    "pattern: '^[a-z]+$'",
+    "format: email",
+    "allowed: [a, é, NA]",
+]
 WHOLE_RULES = [*NUMBER_RULES, "allowed: [0, 5]", f"min: {EDGE - 1}", f"max: {EDGE}", "multiple_of: 2.5"]
 FLOAT_RULES = [*NUMBER_RULES, "allowed: [0, 0.1]", f"max: {2**53 + 1}"]
 DECIMAL_RULES = [*NUMBER_RULES, "scale: 2", "precision: 4", "allowed: [0.1, 100]"]

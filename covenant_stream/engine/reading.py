@@ -24,8 +24,9 @@ HEAD_BYTES = 1024
 _SHALLOW_BYTES = 2 * MAX_DEPTH
 """No valid JSON this short can be too deep."""
 
-# A double keeps 15 digits, and fewer at the far ends of its range.
-_MAY_BE_ROUNDED = re.compile(rb"[0-9][0-9.]{15}|[eE][-+]?[0-9]{3}")
+# A double keeps 15 digits, and fewer at the far ends of its range. Looking only where a number can start
+# passes over the hashes and ids inside strings.
+_MAY_BE_ROUNDED = re.compile(rb"[:,\[][ \t\r\n]*+-?[0-9](?:[0-9.]{15}|[0-9.]*+[eE][-+]?[0-9]{3})")
 _STRING_OR_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(-?[0-9][-+.0-9eE]*+)')
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _VALUE = re.compile(rb'(?:%b\s*+:\s*+)?(?:%b|[\[{]|[^\s,:\[\]{}"]++)' % (_STRING, _STRING), re.DOTALL)
@@ -111,7 +112,7 @@ def _too_many_values(payload: bytes) -> bool:
 
 def _with_exact_digits(payload: bytes, value: Any) -> Any:
     """The parsed value, with each number that a float could not hold as a `Decimal`."""
-    if not _MAY_BE_ROUNDED.search(payload):
+    if not _MAY_BE_ROUNDED.search(b"," + payload):
         return value
     quoted_numbers = _STRING_OR_NUMBER.sub(lambda token: token[1] or b'"%b"' % token[2], payload)
     return _restore(value, orjson.loads(quoted_numbers))

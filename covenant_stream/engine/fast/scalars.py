@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from covenant_stream.contract.model import Field, type_of
@@ -77,8 +78,7 @@ def _string_layers(field: Field, facets: Sequence[Facet | None], seen: Seen) -> 
     bounds = [facet for facet in facets if isinstance(facet, Bound)]
     for facet in facets:
         if not isinstance(facet, Size | Bound):
-            tree = parse_pattern(facet.pattern) if isinstance(facet, Matches) else None
-            yield tree and grammar.string_matching(tree, escapes)
+            yield _string_matching(facet.pattern, escapes) if isinstance(facet, Matches) else None
     if bounds:
         years = _years_within(bounds)
         yield years and f'"{years}-{grammar.PLAIN}*"'
@@ -86,6 +86,13 @@ def _string_layers(field: Field, facets: Sequence[Facet | None], seen: Seen) -> 
         span = counted_span(sizes, min(seen.longest, _LONGEST_COUNTED))
         character = grammar.PLAIN if sizes and seen.only_plain else character
         yield span and f'"{character}{{{span.least},{"" if span.most is None else span.most}}}"'
+
+
+@lru_cache(maxsize=256)
+def _string_matching(pattern: str, escapes: bool) -> str | None:
+    """Cached, since a large schema has the same format on hundreds of fields."""
+    tree = parse_pattern(pattern)
+    return tree and grammar.string_matching(tree, escapes)
 
 
 def counted_span(sizes: Sequence[Size], most_counted: int) -> Size | None:
