@@ -155,7 +155,7 @@ class _Version:
         if self.selection is None:
             part = self.judges[self.model.name].examine(batch, indexes, workload)
             return part.rows, [part]
-        rows = self._reader.read(batch, None)
+        rows = self._reader.read(batch, self.selection.reading)
         rows.drop_blanks()
         if glanced := self.selection.sort_at_a_glance(rows):
             parts = self._examine_sorted(rows, glanced, indexes, workload)

@@ -132,6 +132,7 @@ class Reader:
     """Turns a batch into rows. All models of a judge share one, so a record is parsed once for them all."""
 
     def __init__(self, models: Sequence[Model], decoder_for: DecoderFor) -> None:
+        self._decoder_for = decoder_for
         self._decoders = {id(model): decoder_for(model) for model in (None, *models)}
         self._exact_digits = any(map(needs_exact_digits, models))
         self._keep = len(models) > 1 or any(
@@ -148,6 +149,8 @@ class Reader:
             return batch
         if isinstance(batch, Lines) and batch.oversized:
             return OversizedRow(batch.origins, batch.oversized)
+        if id(model) not in self._decoders:
+            self._decoders[id(model)] = self._decoder_for(model)
         if (decoder := self._decoders[id(model)]) is None:
             return JsonRows(batch, self._exact_digits, self._keep)
         if isinstance(batch, Lines):

@@ -43,6 +43,8 @@ class Selection:
         self._keys = [name for name, _ in declared[0]] if declared else self._name.split(".")
         self.root = Field("object", fields=dict(declared[0][:1]) if declared else {})
         self._glance = Glance.at_tag(self._keys) if fast_path and self._by == "field" else None
+        self.reading = Model(UNKNOWN_MODEL, self.root.fields) if self.root.fields else None
+        """By which a decoder reads the selector: Protobuf has two names for a field, and two for an enum."""
         label = {"field": self._name, "header": f"{HEADERS}.{self._name}"}.get(self._by, "<schema>")
         self._record = Place(self._policy.on_violation == BLOCK, any(model.sensitive for model in models))
         sensitive = any(

@@ -110,3 +110,12 @@ def test_each_object_of_a_tagged_union_is_read_as_its_own_entry_asks(registry, f
         {"kind": "bank", "level": level},
     ]
     assert reading.broken(*records) == [[], [], ["way.kind:allowed"]]
+
+
+@pytest.mark.parametrize(("kind", "when"), [("string", "PAID"), ("integer", 1)])
+def test_a_protobuf_selector_is_read_as_the_contract_declares_it(registry, kind, when):
+    source = 'syntax = "proto3"; enum Kind { LOST = 0; PAID = 1; } message Pay { Kind event_type = 1; }'
+    contract = contract_text(f"eventType: {{type: {kind}}}", f"when: [{when}]", "select: {field: eventType}")
+    prefix = registry.add(source, "PROTOBUF") + b"\0"
+    broken = Reading(contract, schema_registry=registry.url).broken(prefix + b"\x08\1", prefix)
+    assert broken == [[], ["eventType:unknown_model"]]
