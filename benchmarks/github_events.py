@@ -2,13 +2,12 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.pipe import gate_row
 
-COPIES = 1000
+COPIES = 200
 
 
 def one_schema(folder):
@@ -41,7 +40,7 @@ def one_schema(folder):
     }
 
 
-def main(copies=COPIES):
+def main():
     if not (corpus := os.environ.get("COVENANT_CORPUS")):
         print("GitHub events skipped: COVENANT_CORPUS is not set")
         return
@@ -50,9 +49,9 @@ def main(copies=COPIES):
         folder = Path(name)
         schema, data = folder / "github.schema.json", folder / "github.ndjson"
         schema.write_text(json.dumps(one_schema(source)))
-        data.write_bytes((source / "examples.ndjson").read_bytes() * int(copies))
+        data.write_bytes((source / "examples.ndjson").read_bytes() * COPIES)
         gate_row("gate, GitHub events", folder, data, schema, schema)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
