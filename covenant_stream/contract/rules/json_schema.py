@@ -73,8 +73,8 @@ class JsonSchema(Rule):
         f"lookaround; a value fails if one needs more than {BACKTRACK_LIMIT:,} backtracking steps."
     )
     examples = (
-        Example("{type: string, json_schema: {pattern: '^(?!test)'}}", ('"live"',), ('"test1"',)),
-        Example("{type: array, json_schema: {contains: {minimum: 5}}}", ("[1,5]",), ("[1,2]",)),
+        Example(r"{type: string, json_schema: {pattern: '^(?!\W)'}}", ('"a-1"',), ('"-a1"',)),
+        Example("{type: array, json_schema: {contains: {type: string}}}", ('["a"]',), ("[1,2]",)),
     )
 
     def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
