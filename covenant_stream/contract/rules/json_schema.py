@@ -74,7 +74,7 @@ class JsonSchema(Rule):
     )
     examples = (
         Example(r"{type: string, json_schema: {pattern: '^(?!\W)'}}", ('"a-1"',), ('"-a1"',)),
-        Example("{type: array, json_schema: {contains: {type: string}}}", ('["a"]',), ("[1,2]",)),
+        Example("{type: array, json_schema: {contains: {minLength: 2}}}", ('["a","bc"]',), ('["a"]',)),
     )
 
     def __init__(self, term: Any, field_type: FieldType, siblings: Mapping[str, Any]) -> None:
