@@ -1,5 +1,6 @@
 """Runs whole processes on one core and reports their CPU time and peak memory."""
 
+import argparse
 import hashlib
 import os
 import subprocess
@@ -29,6 +30,19 @@ class Run(NamedTuple):
     cpu_seconds: float
     wall_seconds: float
     peak_mb: float
+
+
+def chosen_rows(rows):
+    """A suite's command line: the `rows` to run, their `size` and the number of `rounds`."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)}; all if none is named")
+    parser.add_argument("--size", type=float, default=1.0, help="a share of the usual number of records")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(rows):
+        parser.error(f"no row {', '.join(unknown)}; there are: {', '.join(rows)}")
+    options.rows = options.rows or list(rows)
+    return options
 
 
 def measure(command, stdin=None, stdout=None, exit_codes=(0, 1)):
