@@ -6,7 +6,18 @@ import sys
 
 from benchmarks.harness import ROOT
 
-SUITES = ("pipe", "github_events", "tables", "avro", "debezium", "worker", "window", "audit", "startup")
+SUITES = (
+    "pipe",
+    "github_events",
+    "tables",
+    "avro",
+    "debezium",
+    "worker",
+    "memory",
+    "window",
+    "audit",
+    "startup",
+)
 
 
 def main(chosen):

@@ -14,11 +14,18 @@ COVENANT = [sys.executable, "-m", "covenant_stream"]
 # A child's peak memory starts at its parent's, so a bare interpreter does the launching.
 _LAUNCHER = """
 import os, sys, time
-report, *command = sys.argv[1:]
+report, cap_mb, *command = sys.argv[1:]
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 started = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
+child = os.posix_spawnp(command[0], command, os.environ)
+# The cap is on resident memory, as a container's is. An rlimit would count unused address space.
+while int(cap_mb) and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+    with open(f"/proc/{child}/statm") as file:
+        if int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") > int(cap_mb) * 1e6:
+            os.kill(child, 9)
+    time.sleep(0.01)
+_, status, usage = os.wait4(child, 0)
 peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 with open(report, "w") as file:
     print(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak / 1e6, file=file)
@@ -45,20 +52,23 @@ def chosen_rows(rows):
     return options
 
 
-def measure(command, stdin=None, stdout=None, exit_codes=(0, 1)):
-    """Run a command to its end, reading and writing the given files."""
+def measure(command, stdin=None, stdout=None, exit_codes=(0, 1), cap_mb=0):
+    """Run a command to its end, reading and writing the given files. One that passes a cap is killed."""
     with (
         tempfile.NamedTemporaryFile("r") as report,
         open(stdin or os.devnull, "rb") as source,
         open(stdout or os.devnull, "wb") as sink,
     ):
-        launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, *map(str, command)]
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, str(cap_mb), *map(str, command)]
         done = subprocess.run(
             launch, stdin=source, stdout=sink, stderr=subprocess.PIPE, cwd=ROOT, check=False
         )
+        run = Run(*map(float, report.read().split() or [0, 0, 0]))
+        if cap_mb and run.peak_mb > cap_mb:
+            sys.exit(f"{' '.join(map(str, command))} took {run.peak_mb:.0f} MB, over the cap of {cap_mb} MB")
         if done.returncode not in exit_codes or b"Traceback" in done.stderr:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr.decode()[-2000:]}")
-        return Run(*map(float, report.read().split()))
+        return run
 
 
 def in_turn(contenders, rounds=3):

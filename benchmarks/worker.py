@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 import orjson
 
-from benchmarks import orders
-from benchmarks.harness import COVENANT, ROOT, in_turn, measure, print_row, require_same
+from benchmarks import orders, shipments
+from benchmarks.harness import COVENANT, ROOT, chosen_rows, in_turn, measure, print_row, require_same
 from benchmarks.latency import added_latency
 from tests.support.kafka_broker import Broker
 from tests.support.kafka_client import Kafka
@@ -38,15 +38,15 @@ def quix_python():
 class Race:
     """Contenders copy one raw topic, each to a new topic, which must then hold the same records."""
 
-    def __init__(self, kafka, count):
-        self.kafka = kafka
+    def __init__(self, kafka, count, workload=orders, key="order_id"):
+        self.kafka, self.contract = kafka, workload.CONTRACT
         self.count = count
         self.raw = kafka.topic(PARTITIONS)
         producer = kafka.producer({"queue.buffering.max.messages": 0})
         self._expected = 0
-        for order in orders.records(count):
-            value = orjson.dumps(order)
-            producer.produce(self.raw, value, order["order_id"])
+        for record in workload.records(count):
+            value = orjson.dumps(record)
+            producer.produce(self.raw, value, record[key])
             self._expected += hash(value)
         producer.flush()
 
@@ -66,7 +66,7 @@ class Race:
             *COVENANT,
             "worker",
             "-c",
-            orders.CONTRACT,
+            self.contract,
             "--brokers",
             self.kafka.address,
             "--from",
@@ -76,27 +76,54 @@ class Race:
         return self._run(lambda target: [*command, "--to", target, "--group", target])
 
 
-def throughput(kafka, folder):
-    schema = Path(folder, "orders.schema.json")
-    schema.write_text(json.dumps(orders.JSON_SCHEMA))
-    race = Race(kafka, RECORDS)
-    plain, exact, copy, quix = in_turn(
+def orders_rows(kafka, options):
+    race = Race(kafka, int(RECORDS * options.size))
+    plain, exact, copy = in_turn(
         [
             partial(race.worker, "--no-unique"),
             partial(race.worker, "--delivery", "exactly-once"),
             partial(race.peer, sys.executable, "peer_copy.py"),
-            partial(race.peer, quix_python(), "peer_quix.py", schema),
-        ]
+        ],
+        options.rounds,
     )
-    print_row("worker, at-least-once", "bare copy loop", plain, copy)
-    print_row("worker, exactly-once with unique", "bare copy loop", exact, copy)
-    print_row("worker, at-least-once", "Quix Streams", plain, quix)
-    tenth = Race(kafka, RECORDS // 10).worker("--no-unique")
+    print_row("orders, at-least-once", "bare copy loop", plain, copy)
+    print_row("orders, exactly-once with unique", "bare copy loop", exact, copy)
+    tenth = Race(kafka, race.count // 10).worker("--no-unique")
     print(f"  10 times the records: {plain.cpu_seconds / tenth.cpu_seconds:.1f} times the CPU,", end=" ")
     print(f"{plain.peak_mb:.0f} MB against {tenth.peak_mb:.0f} MB", flush=True)
 
 
+def shipments_row(kafka, options):
+    race = Race(kafka, int(RECORDS // 2 * options.size), shipments, "shipment_id")
+    sides = [
+        partial(race.worker, "--delivery", "exactly-once"),
+        partial(race.peer, sys.executable, "peer_copy.py"),
+    ]
+    print_row("shipments, exactly-once", "bare copy loop", *in_turn(sides, options.rounds))
+
+
+def quix_row(kafka, options):
+    race = Race(kafka, int(RECORDS * options.size))
+    with TemporaryDirectory() as folder:
+        schema = Path(folder, "orders.schema.json")
+        schema.write_text(json.dumps(orders.JSON_SCHEMA))
+        sides = [
+            partial(race.worker, "--no-unique"),
+            partial(race.peer, quix_python(), "peer_quix.py", schema),
+        ]
+        print_row("orders, at-least-once", "Quix Streams", *in_turn(sides, options.rounds))
+
+
+def latency_rows(kafka, _options):
+    for delivery in ("at-least-once", "exactly-once"):
+        added_latency(kafka, delivery)
+
+
+ROWS = {"orders": orders_rows, "shipments": shipments_row, "quix": quix_row, "latency": latency_rows}
+
+
 def main():
+    options = chosen_rows(ROWS)
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(TemporaryDirectory())
         address = (
@@ -104,9 +131,8 @@ def main():
             or cleanup.enter_context(Broker(Path(folder), heap="2g", jvm=SERVER_JVM)).address
         )
         kafka = Kafka(address)
-        throughput(kafka, folder)
-        for delivery in ("at-least-once", "exactly-once"):
-            added_latency(kafka, delivery)
+        for name in options.rows:
+            ROWS[name](kafka, options)
 
 
 if __name__ == "__main__":

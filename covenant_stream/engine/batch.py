@@ -10,7 +10,7 @@ Headers = Sequence[tuple[str, bytes | None]]
 
 
 def picked(column: Sequence[Any] | None, indexes: Sequence[int]) -> Any:
-    return None if column is None else list(map(column.__getitem__, indexes))
+    return None if column is None else [column[index] for index in indexes]
 
 
 @dataclass(frozen=True, slots=True)

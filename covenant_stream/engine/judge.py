@@ -1,6 +1,7 @@
 """The one judge. The worker, the pipe, the file check and the library all get their verdicts here."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from covenant_stream.contract.concealing import concealing
 from covenant_stream.contract.model import EVERY_MODEL, Contract
@@ -56,7 +57,7 @@ class Judge:
         self.root = self._main.root
         """The fields by which a table is first read."""
         self.model_judges = [judge for each in (self._main, *self._older) for judge in each.judges.values()]
-        self._reader = reader
+        self._reader, self._expects_older = reader, False
         one_model_each = not any(each.selection for each in (self._main, *self._older))
         self._outdated = (
             Outdated(self.root, [each.root for each in self._older])
@@ -82,11 +83,12 @@ class Judge:
         """
         workload = Workload(len(batch.origins.offsets) if divisible else 0)
         cleared: list[Part] = []
-        if self._outdated:
+        outdated = self._outdated if self._expects_older else None
+        if outdated:
             batch = self._reader.read(batch, self._main.model)
-        if self._outdated and isinstance(batch, JsonRows):
+        if outdated and isinstance(batch, JsonRows):
             batch.drop_blanks()
-            cleared, rest = self._clear_outdated(batch, self._outdated.among(batch.batch.payloads), workload)
+            cleared, rest = self._clear_outdated(batch, outdated.among(batch.batch.payloads), workload)
             rows: Rows = batch
             _, parts = self._main.examine(batch.subset(rest, self.root) if cleared else batch, rest, workload)
         else:
@@ -97,9 +99,14 @@ class Judge:
                 _, retried = version.examine(rows.subset(faulted, version.root), faulted, workload)
                 # Not knowing a record's type is no way to pass it.
                 _keep_the_milder(parts, [part for part in retried if part.scope.model.name in version.judges])
+        parts += cleared
+        # Looking for older records is wasted on a stream that has moved on.
+        self._expects_older = any(
+            part.scope.contract is not self.contract and part.rows.count > len(part.ceded) for part in parts
+        )
         # Claims cannot be taken back, so nothing may interrupt the later stages.
         workload.lift()
-        return Judgement(rows.origins, parts + cleared)
+        return Judgement(rows.origins, parts)
 
     def _clear_outdated(
         self, rows: JsonRows, outdated: list[int], workload: Workload
@@ -111,11 +118,13 @@ class Judge:
         parts: list[Part] = []
         clean: set[int] = set()
         for version in self._older:
-            if tried := version.before_sunset(rows.origins, [at for at in outdated if at not in clean]):
+            if tried := version.before_sunset(
+                rows.origins, [at for at in outdated if at not in clean] if clean else outdated
+            ):
                 _, (part,) = version.examine(rows.subset(tried, version.root), tried, workload)
                 for at in list(part.violations):
                     part.cede(at)
-                clean.update({*tried} - {tried[at] for at in part.ceded})
+                clean.update({*tried}.difference(picked(tried, list(part.ceded))) if part.ceded else tried)
                 parts.append(part)
         if clean:
             # Promises are measured on the rows of the newest model, whichever version passed them.
@@ -123,7 +132,7 @@ class Judge:
             own = parts[0].rows if parts[0].indexes == indexes else rows.subset(indexes, self.root)
             scope = self.model_judges[0].scope
             parts.append(Part(scope, own, indexes, {}, ceded=set(range(len(indexes)))))
-        return parts, [at for at in range(rows.count) if at not in clean]
+        return parts, list(filterfalse(clean.__contains__, range(rows.count)))
 
 
 class _Version:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from covenant_stream.contract.hashing import sha256
-from covenant_stream.engine.batch import Origins, Oversized
+from covenant_stream.engine.batch import Origins, Oversized, picked
 from covenant_stream.engine.reading import HEAD_BYTES, MAX_RECORD_BYTES, occurrences
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError
@@ -39,7 +39,14 @@ class Lines:
 
     def drop_blanks(self, suspects: Sequence[int]) -> bool:
         """Blank lines are not rows. If one of these lines is blank, drops them all and says so."""
-        if not (suspects and self.text) or all(map(bytes.strip, map(self.payloads.__getitem__, suspects))):
+        if not (suspects and self.text):
+            return False
+        if all(
+            map(
+                bytes.strip,
+                self.payloads if len(suspects) == len(self.payloads) else picked(self.payloads, suspects),
+            )
+        ):
             return False
         self.payloads = list(filter(bytes.strip, self.payloads))
         self.text = b"\n".join([*self.payloads, b""])

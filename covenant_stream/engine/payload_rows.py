@@ -83,7 +83,8 @@ class JsonRows(_PayloadRows):
 
     def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
         payload = self.batch.payloads[index]
-        return (bounded(payload), None) if self.is_unreadable(index) else (payload, payload)
+        unreadable = index in self._records and self.is_unreadable(index)
+        return (bounded(payload), None) if unreadable else (payload, payload)
 
 
 class DecodedRows(_PayloadRows):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import repeat
 from typing import Any, Protocol
 
 from covenant_stream.contract.model import Field, Model, Steps
@@ -99,5 +100,8 @@ class Values(Rows):
 def values_at(records: list[Any], keys: Sequence[str]) -> list[Any]:
     """From each record, the value that the keys lead to through objects, or None."""
     for key in keys:
-        records = [value.get(key) if type(value) is dict else None for value in records]
+        try:
+            records = list(map(dict.get, records, repeat(key)))
+        except TypeError:
+            records = [value.get(key) if type(value) is dict else None for value in records]
     return records

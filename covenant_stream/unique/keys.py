@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from xxhash import xxh3_128_digest
@@ -18,6 +19,7 @@ from covenant_stream.engine.verdict import Outcome, Scope, Violation
 from covenant_stream.unique.window import Claims, Duplicate, KeyColumn, Window
 
 _AFTER_ALL_FIELDS = 1 << 30
+_length_prefix = lru_cache(maxsize=1024)(b"%d:".__mod__)
 
 
 class _KeyPart:
@@ -91,12 +93,12 @@ class UniqueKey:
         columns = [part.encode(rows) for part in self._sorted_parts]
         if len(columns) == 1:
             return columns[0]
-        joined: list[bytes | None] = [b""] * rows.count
-        for column in columns:
-            joined = [
-                None if start is None or part is None else b"%b%d:%b" % (start, len(part), part)
-                for start, part in zip(joined, column, strict=True)
-            ]
+        present: list[Any] = [[part or b"" for part in each] if not all(each) else each for each in columns]
+        pieces = [piece for each in present for piece in (map(_length_prefix, map(len, each)), each)]
+        joined: list[bytes | None] = list(map(b"".join, zip(*pieces, strict=True)))
+        for column, filled in zip(columns, present, strict=True):
+            if filled is not column:
+                joined = [None if part is None else key for part, key in zip(column, joined, strict=True)]
         return joined
 
     def column(

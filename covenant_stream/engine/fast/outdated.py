@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import orjson
+
 from covenant_stream.contract.model import Field, type_of
 from covenant_stream.engine.fast.projection import Glance
 
@@ -29,13 +31,20 @@ class Outdated:
                     self._starts[name] = _first_bytes(field)
             if newer.strict:
                 self._starts |= {name: set() for name in old.fields if name not in newer.fields}
+        self._keys = [orjson.dumps(name) for name in self._needed]
         names = {*self._needed, *self._starts}
         self._glance = Glance.at_text(names) if names else None
 
     def among(self, payloads: Sequence[bytes | None]) -> list[int]:
-        """The payloads in which the newer model is sure to find fault."""
+        """Payloads in which the newer model is sure to find fault. It need not be all of them."""
         if self._glance is None:
             return []
+        for key in self._keys:
+            # With no backslash (92) in a payload, a key has only one spelling.
+            if lacking := [
+                at for at, each in enumerate(payloads) if each and each.find(key) < 0 and 92 not in each
+            ]:
+                return lacking
         seen = self._glance.read(payloads)
         found: set[int] = set()
         for name in self._needed:
