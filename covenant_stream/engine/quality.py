@@ -204,7 +204,7 @@ class Meter:
             if self.promises:
                 measured.count(ANY_VIOLATION, len(faulted), rows.count - rows.tombstones)
             projected = rows.project({keys[0] for keys in paths}) if paths else []
-            records = [record for record in projected if record is not None]
+            records = projected if all(projected) else [each for each in projected if each is not None]
             for question, gauge in self.gauges.items():
                 # A change event that goes on unjudged, such as a delete, has no fields to miss.
                 asked = len(records) + sum(projected[index] is None for index in faulted)

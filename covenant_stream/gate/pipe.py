@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 STDIN, STDOUT, STDERR = 0, 1, 2
 _IDLE_SECONDS = 0.1
 _DRAIN_SECONDS = 1.0
+_READ_BYTES_WITH_KEYS = 4 * READ_BYTES
+"""Asking the uniqueness window has a fixed cost for each batch."""
 
 
 class Pipe:
@@ -50,7 +52,8 @@ class Pipe:
     def run(self) -> None:
         """Until the input ends or a signal asks for a drain. Nothing that was read is held back."""
         self._probe.waiting_for = None
-        while not self._signals.stopping and self._step(READ_BYTES, _IDLE_SECONDS) is not False:
+        size = _READ_BYTES_WITH_KEYS if self._gate.window is not None else READ_BYTES
+        while not self._signals.stopping and self._step(size, _IDLE_SECONDS) is not False:
             pass
         if self._signals.stopping:
             self._drain()

@@ -103,7 +103,8 @@ def compare(seed, batches):
         for number in range(batches):
             mutated = number % 4 != 0
             payloads = [_mutated(chance, clean) if mutated else record() for _ in range(BATCH)]
-            if number < 2:
+            # Some shortcuts serve only a batch in which every record is regular.
+            if number < 2 or number % 4 == 3:
                 payloads = chance.choices(clean, k=BATCH)
             if chance.random() < 0.5:
                 run = b"\n".join(payloads) + b"\n"
@@ -131,7 +132,7 @@ def compare(seed, batches):
             assert wanted.proved == 0
             row += got.count
             counts.update(records=got.count, proved=got.proved, violating=len(got.verdicts))
-            counts.update(proved_after_mutation=got.proved if mutated and number > 1 else 0)
+            counts.update(proved_after_mutation=got.proved if number > 1 and number % 4 in (1, 2) else 0)
             counts.update(under_checks=got.count * any(model.checks for model in contract.enforced()))
             counts.update(with_older_versions=got.count * bool(older))
             for window in filter(None, windows):

@@ -39,6 +39,9 @@ _USUAL_TIMES = [
     "1969-12-31T23:59:59.75Z",
     "9998-12-31T23:59:59.999999Z",
 ]
+_ALIKE_TIMES = ["2026-01-01T00:00:00Z", "2025-12-31T23:59:59Z", "2025-12-31T23:00:01Z"] * 99 + [
+    "2025-12-31T22:59:59Z"
+]
 _ODD_TIMES = [
     "2025-12-31T23:59:60Z",
     "2025-12-31T23:59:60.5Z",
@@ -155,7 +158,8 @@ def related(chance):
     def one_of(usual, odd):
         return lambda: chance.choice(odd if chance.random() < oddness else usual)
 
-    integer, time = one_of(_INTEGERS, [2**63, 2**64 - 1, -(2**63)]), one_of(_USUAL_TIMES, _ODD_TIMES)
+    integer = one_of(_INTEGERS, [2**63, 2**64 - 1, -(2**63)])
+    time = one_of(*chance.choice([(_USUAL_TIMES, _ODD_TIMES)] * 2 + [(_ALIKE_TIMES, _ODD_TIMES[:1])]))
     double = one_of([*map(Raw, _DOUBLES), 1, 3], [10**24 + 1, 2**53 + 1, Raw("0.10000000000000000001")])
     word = one_of(_WORDS, _WORDS)
 

@@ -3,7 +3,7 @@
 It raises `ValueError` for a leap second, the year 0 and a small `z`, and it keeps only microseconds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -27,6 +27,8 @@ def nanoseconds(timestamp: str) -> int:
 def timestamp_keys(timestamps: Sequence[str | None]) -> list[bytes | None]:
     """What the type's `key` gives for each of these valid timestamps."""
     try:
+        if set(map(len, filter(None, timestamps))) == {len("2026-01-01T00:00:00Z")}:
+            return [b"%d." % int(moment(text).timestamp()) if text else None for text in timestamps]
         return [
             b"%d.%b"
             % (
@@ -45,9 +47,8 @@ def maybe_late(values: Sequence[Any], arrivals: Sequence[int], limit_ms: int) ->
     """The values that could be timestamps more than the limit before their arrival."""
     # A millisecond of margin is more than a float's rounding and the digits that are cut.
     with suppress(*_UNREAD):
-        if (min(map(moment, filter(None, values))) - _EPOCH).total_seconds() * 1000 > max(
-            arrivals
-        ) - limit_ms + 1:
+        oldest = moment(_extreme(min, values)) - _EPOCH
+        if oldest.total_seconds() * 1000 > max(arrivals) - limit_ms + 1:
             return []
     doubtful = []
     for index, value in enumerate(values):
@@ -63,6 +64,21 @@ def maybe_late(values: Sequence[Any], arrivals: Sequence[int], limit_ms: int) ->
 def newest(values: Sequence[Any]) -> str | None:
     """The latest of the timestamps among these values, to the microsecond, if that is plain to see."""
     with suppress(*_UNREAD):
-        if FIELD_TYPES["timestamp"].takes(latest := max(filter(None, values), key=moment)):
-            return str(latest)
+        return _extreme(max, values)
     return None
+
+
+def _extreme(choose: Callable[..., str], values: Sequence[Any]) -> str:
+    """The `min` or the `max` of the timestamps among the values. Raises one of `_UNREAD` if in doubt."""
+    texts = list(filter(None, values))
+    joined, length = "".join(texts), max(lengths := set(map(len, texts)))
+    # Timestamps that are spelt alike sort as text. Second 60 does not.
+    alike = (
+        len(lengths) == 1
+        and joined[10::length] == "T" * len(texts)
+        and joined[length - 1 :: length] == "Z" * len(texts)
+        and "6" not in joined[17::length]
+    )
+    if not FIELD_TYPES["timestamp"].takes(found := choose(texts) if alike else choose(texts, key=moment)):
+        raise ValueError
+    return found
