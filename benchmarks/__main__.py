@@ -1,4 +1,7 @@
-"""`make bench`, or `make bench ARGS="pipe worker"` for some of them."""
+"""`make bench`, or `make bench ARGS="pipe worker"` for some suites.
+
+Each also runs alone, and some take rows and sizes: see `python -m benchmarks.pipe --help`.
+"""
 
 import compileall
 import subprocess

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.pipe import gate_row
+from benchmarks.pipe import Bench
 
 COPIES = 200
 
@@ -50,7 +50,7 @@ def main():
         schema, data = folder / "github.schema.json", folder / "github.ndjson"
         schema.write_text(json.dumps(one_schema(source)))
         data.write_bytes((source / "examples.ndjson").read_bytes() * COPIES)
-        gate_row("gate, GitHub events", folder, data, schema, schema)
+        Bench(folder).gate("GitHub events", data, schema, json.loads(schema.read_text()), ["--no-unique"])
 
 
 if __name__ == "__main__":

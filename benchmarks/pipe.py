@@ -22,8 +22,8 @@ WORKLOADS = ROOT / "benchmarks/workloads"
 class Bench:
     """Has a method for each kind of row, and keeps the files that rows share."""
 
-    def __init__(self, folder, options):
-        self._folder, self._options = folder, options
+    def __init__(self, folder, size=1.0, rounds=3):
+        self._folder, self._size, self._rounds = folder, size, rounds
         self._last_data = None
 
     def file(self, name, text):
@@ -37,9 +37,7 @@ class Bench:
         )
         if self._last_data != (wanted := (make, count, spaced, options)):
             with path.open("wb") as file:
-                file.writelines(
-                    dumps(each) + b"\n" for each in make(int(count * self._options.size), **options)
-                )
+                file.writelines(dumps(each) + b"\n" for each in make(int(count * self._size), **options))
             self._last_data = wanted
         return path
 
@@ -50,7 +48,7 @@ class Bench:
             peers[mode] = peer_in(mode)
             compare()
         mode = min(peers, key=peers.get)
-        runs = [(first, peers[mode]), *((ours(), peer_in(mode)) for _ in range(self._options.rounds - 1))]
+        runs = [(first, peers[mode]), *((ours(), peer_in(mode)) for _ in range(self._rounds - 1))]
         print_row(name, PEERS[mode], *map(min, zip(*runs, strict=True)))
 
     def gate(self, name, data, contract, schemas, flags=(), peer_flags=()):
@@ -109,7 +107,7 @@ class Bench:
         start, full = (
             measure([*COVENANT, "gate", "-c", orders.CONTRACT], source) for source in (large, data)
         )
-        per_key = (full.peak_mb - start.peak_mb) * 1e6 / (ORDERS * self._options.size - 5000)
+        per_key = (full.peak_mb - start.peak_mb) * 1e6 / (ORDERS * self._size - 5000)
         print(
             f"  with unique: {per_key:.0f} bytes a key above a start-up of {start.peak_mb:.0f} MB", flush=True
         )
@@ -120,7 +118,7 @@ class Bench:
             return
         data = self._folder / "corpus.ndjson"
         lines = Path(corpus, "events", f"{events}.ndjson").read_bytes()
-        data.write_bytes(lines * max(int(copies * self._options.size), 1))
+        data.write_bytes(lines * max(int(copies * self._size), 1))
         self.gate(
             name, data, contract, json.loads((WORKLOADS / f"{name}.schema.json").read_text()), ["--no-unique"]
         )
@@ -176,7 +174,7 @@ ROWS = {
 def main():
     options = chosen_rows(ROWS)
     with TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
+        bench = Bench(Path(folder), options.size, options.rounds)
         for name in options.rows:
             ROWS[name](bench, name)
 
