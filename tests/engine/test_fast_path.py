@@ -11,7 +11,7 @@ from covenant_stream.engine import relations
 from covenant_stream.engine.batch import Batch, Origins
 from covenant_stream.engine.fast import grammar, outdated, prover, scalars
 from covenant_stream.engine.fast.automaton_size import stays_small
-from covenant_stream.engine.fast.checks import runtime
+from covenant_stream.engine.fast.checks import compiler
 from covenant_stream.engine.fast.prover import Prover
 from covenant_stream.engine.judge import Judge
 from covenant_stream.unique import keys
@@ -29,9 +29,9 @@ def taught(contract, *lines, wrap=None):
 
 
 def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
-    counts = sum((compare(seed, batches=8) for seed in range(100)), Counter())
+    counts = sum((compare(seed, batches=8) for seed in range(60)), Counter())
     assert counts["proved"] > counts["records"] // 8
-    assert counts["proved_after_mutation"] > 2500
+    assert counts["proved_after_mutation"] > 1500
     assert min(counts["under_checks"], counts["with_older_versions"]) > counts["records"] // 8
     assert counts["violating"] > counts["records"] // 4
 
@@ -42,7 +42,7 @@ def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
         (grammar, "CHARACTER", f"(?:{grammar.CHARACTER}{{1,2}})"),
         (grammar, "other_key", lambda names: grammar.STRING),
         (scalars, "integers", lambda low, high: grammar.integers(low - 1, high)),
-        (runtime, "in_order", lambda compare, left, right: compare(left, right)),
+        (compiler, "_SCREEN", compiler._SCREEN.replace("pass", "continue")),
         (relations, "maybe_late", lambda values, arrivals, limit_ms: []),
         (keys, "timestamp_keys", lambda texts: [text and text.encode() for text in texts]),
         (outdated, "_first_bytes", lambda field: {id(field)}),

@@ -11,6 +11,7 @@ from covenant_stream.engine.natives import json_value
 from covenant_stream.engine.rows import Values
 from covenant_stream.engine.slow_terms import slow_terms
 from covenant_stream.unique.keys import UniqueJudge
+from tests.fuzz.expressions import ODD_TIMES, USUAL_TIMES
 from tests.support.cli import ROOT
 from tests.support.judging import judge_lines
 
@@ -78,6 +79,16 @@ def test_a_loop_past_the_librarys_limit_gets_the_librarys_verdict(expr, size):
     fast, exact = (judge_lines(Judge(contract, fast_path=on), run, 0, 0)[0] for on in (True, False))
     assert fast.verdicts == exact.verdicts
     assert [verdict.index for verdict in exact.verdicts] == [0]
+
+
+@pytest.mark.parametrize("expr", ["this.a < this.b", "this.a == this.b", "this.b - this.a > duration('0s')"])
+def test_every_pair_of_awkward_timestamps_gets_the_librarys_verdict(expr):
+    contract = checking(expr, a={"type": "timestamp"}, b={"type": "timestamp"})
+    times = USUAL_TIMES + ODD_TIMES
+    run = run_of(*({"a": first, "b": second} for first in times for second in times))
+    fast, exact = (judge_lines(Judge(contract, fast_path=on), run, 0, 0)[0] for on in (True, False))
+    assert fast.verdicts == exact.verdicts
+    assert 0 < len(exact.verdicts) < exact.count
 
 
 def test_a_value_that_json_cannot_hold_gets_the_librarys_verdict():

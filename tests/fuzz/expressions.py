@@ -23,7 +23,7 @@ _WORDS = [
     "1",
 ]
 _DURATIONS = ["0s", "1ns", "500ns", "1us", "1ms", "1s", "-1s", "1.5h", "1h30m", "6h", "2562047h", "1d", "1"]
-_USUAL_TIMES = [
+USUAL_TIMES = [
     "2026-01-01T00:00:00Z",
     "2026-01-01T01:00:00+01:00",
     "2026-01-01T00:00:00.000000001Z",
@@ -42,7 +42,7 @@ _USUAL_TIMES = [
 _ALIKE_TIMES = ["2026-01-01T00:00:00Z", "2025-12-31T23:59:59Z", "2025-12-31T23:00:01Z"] * 99 + [
     "2025-12-31T22:59:59Z"
 ]
-_ODD_TIMES = [
+ODD_TIMES = [
     "2025-12-31T23:59:60Z",
     "2025-12-31T23:59:60.5Z",
     "2026-01-01T00:00:00z",
@@ -88,6 +88,7 @@ _OPERATIONS = {
         *(f"{{string}}.{test}({{string}})" for test in ("startsWith", "endsWith", "contains")),
         *('{string}.matches("^a.?$")', '{string}.matches("[bé]")', '{string}.matches("(")'),
         *["{macro}"] * 5,
+        *["(this.at {sign} this.to)"] * 3,
     ],
 }
 
@@ -145,7 +146,7 @@ def _literal(chance, kind):
         case "string":
             return '"' + "".join(f"\\U{ord(letter):08x}" for letter in chance.choice(_WORDS)) + '"'
         case "timestamp":
-            return f'timestamp("{chance.choice(_USUAL_TIMES + _ODD_TIMES[:2])}")'
+            return f'timestamp("{chance.choice(USUAL_TIMES + ODD_TIMES[:2])}")'
         case "duration":
             return f'duration("{chance.choice(_DURATIONS)}")'
     return chance.choice(["true", "false"])
@@ -159,7 +160,7 @@ def related(chance):
         return lambda: chance.choice(odd if chance.random() < oddness else usual)
 
     integer = one_of(_INTEGERS, [2**63, 2**64 - 1, -(2**63)])
-    time = one_of(*chance.choice([(_USUAL_TIMES, _ODD_TIMES)] * 2 + [(_ALIKE_TIMES, _ODD_TIMES[:1])]))
+    time = one_of(*chance.choice([(USUAL_TIMES, ODD_TIMES)] * 2 + [(_ALIKE_TIMES, ODD_TIMES[:1])]))
     double = one_of([*map(Raw, _DOUBLES), 1, 3], [10**24 + 1, 2**53 + 1, Raw("0.10000000000000000001")])
     word = one_of(_WORDS, _WORDS)
 
