@@ -59,6 +59,11 @@ class Connection:
             if name.removeprefix("topic.") not in _OURS and name != "transactional.id"
         }
 
+    @property
+    def identity(self) -> str:
+        """Equal for connections that can share a client. It holds secrets, so never show it."""
+        return repr((self.brokers, sorted(self.properties.items())))
+
     def scrub(self, text: str) -> str:
         """A client's message, fit to show."""
         for name, value in self.properties.items():
@@ -82,6 +87,12 @@ class ClusterOptions:
     kafka_config: Path | None = setting(FILE, "A file of librdkafka properties, one NAME=VALUE a line.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class OutputClusterOptions:
+    to_brokers: str | None = setting("HOST:PORT,...", "Write the outputs to this other cluster.")
+    to_kafka_config: Path | None = setting(FILE, "A file of librdkafka properties for --to-brokers.")
+
+
 def connection_of(
     settings: Mapping[str, Any],
     defaults: Mapping[str, str] | None = None,
@@ -89,18 +100,38 @@ def connection_of(
 ) -> Connection:
     """Later wins: `defaults`, --kafka-config, variables, -X, `overrides`."""
     options = fill(ClusterOptions, settings)
-    layers = [
-        defaults or {},
-        _read_properties(options.kafka_config) if options.kafka_config else {},
-        _variables(),
-        _pairs(("-X", pair) for pair in settings.get("kafka") or ()),
-        overrides or {},
-    ]
-    properties = dict(_resolved(name, value) for layer in layers for name, value in layer.items())
+    flags = [("-X", pair) for pair in settings.get("kafka") or ()]
+    properties = _layered(defaults, options.kafka_config, _VARIABLE_PREFIX, flags, overrides)
     listed = properties.pop("bootstrap.servers", None)
     if not (brokers := options.brokers or listed):
         raise CovenantError("no Kafka brokers: give them with --brokers HOST:PORT")
     return Connection(brokers, properties)
+
+
+def output_connection_of(
+    settings: Mapping[str, Any], defaults: Mapping[str, str] | None, overrides: Mapping[str, str] | None
+) -> Connection | None:
+    """It takes none of the raw topic's properties, so one cluster's credentials never reach the other."""
+    options = fill(OutputClusterOptions, settings)
+    flags = [("--to-kafka", pair) for pair in settings.get("to_kafka") or ()]
+    properties = _layered(defaults, options.to_kafka_config, "COVENANT_TO_X_", flags, overrides)
+    listed = properties.pop("bootstrap.servers", None)
+    if brokers := options.to_brokers or listed:
+        return Connection(brokers, properties)
+    if flags or overrides:
+        raise CovenantError("properties for the outputs' cluster need --to-brokers HOST:PORT")
+    return None
+
+
+def _layered(
+    defaults: Mapping[str, str] | None,
+    file: Path | None,
+    prefix: str,
+    flags: Iterable[tuple[str, str]],
+    overrides: Mapping[str, str] | None,
+) -> dict[str, str]:
+    layers = [defaults, file and _read_properties(file), _variables(prefix), _pairs(flags), overrides]
+    return dict(_resolved(name, value) for layer in layers if layer for name, value in layer.items())
 
 
 def read_secret(path: str | Path) -> str:
@@ -112,11 +143,11 @@ def _resolved(name: str, value: str) -> tuple[str, str]:
     return (name.removesuffix(_FROM_FILE), read_secret(value)) if name.endswith(_FROM_FILE) else (name, value)
 
 
-def _variables() -> dict[str, str]:
+def _variables(prefix: str) -> dict[str, str]:
     return {
-        name.removeprefix(_VARIABLE_PREFIX).lower().replace("_", "."): value
+        name.removeprefix(prefix).lower().replace("_", "."): value
         for name, value in os.environ.items()
-        if name.startswith(_VARIABLE_PREFIX)
+        if name.startswith(prefix)
     }
 
 

@@ -38,6 +38,9 @@ class VerdictOptions(DecodingOptions):
 class GateOptions(VerdictOptions):
     """Durations are in milliseconds."""
 
+    on_violation: str | None = setting(
+        choice("warn", "block"), "Override the contract's policy. With warn, no term blocks a record."
+    )
     breaker_limit: float | None = setting(SHARE, "Pause when more than this share of records is blocked.")
     breaker_sample: int = setting(
         whole(1, 1_000_000), "The fewest recent records that the share is taken of.", 100

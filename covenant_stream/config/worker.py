@@ -1,27 +1,25 @@
-"""Makes a worker's routes from its flags, its variables and its config file."""
+"""Makes a worker's routes from its flags, its variables and its config file or folder."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from itertools import product
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from covenant_stream.config.connection import ClusterOptions, connection_of, read_secret
-from covenant_stream.config.distinct_files import require_distinct
+from covenant_stream.config.connection import (
+    ClusterOptions,
+    Connection,
+    OutputClusterOptions,
+    connection_of,
+    output_connection_of,
+)
 from covenant_stream.config.gate import GateOptions
-from covenant_stream.config.route import Route
-from covenant_stream.config.settings import ADDRESS, FILE, Setting, choice, fill, setting, settings_of
-from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.config.patterns import check_pattern, is_pattern, matches, unclaimed
+from covenant_stream.config.route import ISOLATE, Route, check_files_apart, check_together
+from covenant_stream.config.settings import ADDRESS, choice, fill, setting, settings_of, whole
+from covenant_stream.config.worker_file import Entry, IsContractError, WorkerFile
+from covenant_stream.contract.documents import read_source
 from covenant_stream.contract.findings import ContractError, Finding
-from covenant_stream.contract.sections import Section
 from covenant_stream.errors import CovenantError
-
-FORMAT_VERSION = 1
-
-_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,126 +27,146 @@ class WorkerConfig:
     """The routes, and the settings that belong to the process as a whole."""
 
     routes: list[Route]
+    patterns: list[Route] = field(default_factory=list)
+    problems: dict[Path, str] = field(default_factory=dict)
+    """The files of a folder that cannot be used, and why."""
     http: tuple[str, int] | None = setting(
-        ADDRESS, "Where to serve /metrics, /healthz and /readyz, or off.", "127.0.0.1:9464"
+        ADDRESS, "Where to serve /metrics, /healthz, /readyz and /routes, or off.", "127.0.0.1:9464"
     )
     log_format: str = setting(choice("text", "json"), "Log format.", "text")
+    memory_budget_mb: int = setting(
+        whole(64, 1_000_000, "MIB"), "Memory for the records in hand, shared by all routes.", 512
+    )
+
+
+class Reading(NamedTuple):
+    """What one file says, as far as it makes sense."""
+
+    routes: list[Route]
+    """Patterns included."""
+    places: list[Finding]
+    """For each route, a finding that lacks only its message."""
+    process: dict[str, Any]
+    findings: list[Finding]
+
+
+def config_files(path: Path) -> list[Path]:
+    """Hidden files are left out, such as editors' copies and the inner folders of a ConfigMap."""
+    if not path.is_dir():
+        return [path]
+    try:
+        names = sorted(path.iterdir())
+    except OSError as error:
+        raise CovenantError(f"cannot read {path}: {error.strerror}") from error
+    return [each for each in names if each.suffix in (".yaml", ".yml") and not each.name.startswith(".")]
+
+
+def read_config(path: Path, text: str, given: Mapping[str, Any], in_folder: bool) -> Reading:
+    """Later wins: the defaults, the top of the file, `given`, a route's own entry."""
+    findings: list[Finding] = []
+    process_settings = settings_of(WorkerConfig)
+    file = WorkerFile(
+        path, settings_of(GateOptions, ClusterOptions, OutputClusterOptions, Route), process_settings
+    )
+    try:
+        top, entries = file.read(text, findings)
+    except IsContractError:
+        if in_folder:
+            return Reading([], [], {}, [])
+        raise
+    process = {key: value for key, value in top.values.items() if key in process_settings}
+    for key in process if in_folder else ():
+        findings.append(Finding("error", key, "is for the whole worker, so give it as a flag or a variable"))
+    defaults = ({"on_route_failure": ISOLATE} if in_folder else {}) | top.values
+    shared = defaults | dict(given)
+    if not entries and (entries is None or "from" in shared or shared.get("on_route_failure") != ISOLATE):
+        entries = [Entry({})]
+    reading = Reading([], [], process, findings)
+    for number, entry in enumerate(entries):
+        place = Finding("error", f"routes[{number}]", "", entry.line)
+        try:
+            reading.routes.append(_route(defaults, given, entry.values))
+            reading.places.append(place)
+        except CovenantError as error:
+            if top.sound and entry.sound:
+                findings.append(place._replace(message=str(error)))
+    return reading
+
+
+def sound_config(path: Path, text: str, given: Mapping[str, Any], in_folder: bool) -> Reading:
+    """Raises `CovenantError` with every problem of the file."""
+    reading = read_config(path, text, given, in_folder)
+    if reading.findings:
+        raise ContractError(str(path), reading.findings)
+    return reading
 
 
 def load_worker(given: Mapping[str, Any]) -> WorkerConfig:
-    """`given` has the parsed values that flags and variables supplied, by their keys.
-
-    Later wins: the defaults, the top of the file, `given`, a route's own entry.
-    """
-    top: dict[str, Any] = {}
-    entries: list[dict[str, Any]] = [{}]
-    if path := given.get("config"):
-        top, entries = _ConfigFile(path).read()
-    top_properties = top.pop("kafka", None)
-    shared = top | dict(given)
-    routes = []
-    for number, entry in enumerate(entries):
-        own_properties = entry.pop("kafka", None)
-        try:
-            values = shared | entry
-            gate, connection = (
-                fill(GateOptions, values),
-                connection_of(values, top_properties, own_properties),
-            )
-            routes.append(fill(Route, values, gate=gate, connection=connection))
-        except CovenantError as error:
-            if not path:
-                raise
-            raise CovenantError(f"{path}: routes[{number}]: {error}") from error
-    # Statistics replace their file, so it must not be one of any other route's either.
-    for route, other in product(routes, repeat=2):
-        kept = {"--contract": route.gate.contract, "--trail": route.gate.trail, "--dlq": route.dlq}
-        require_distinct({**kept, "--stats": other.stats})
-    return fill(WorkerConfig, shared, routes=routes)
-
-
-def chosen_routes(given: Mapping[str, Any]) -> list[Route]:
-    """For commands other than the worker, to which `--from` picks one of a config file's routes."""
-    routes = load_worker(given).routes
-    chosen = [route for route in routes if given.get("from") in (None, route.raw)]
-    if not chosen:
-        known = ", ".join(route.raw for route in routes)
-        raise CovenantError(f"{given['config']} has no route from {given['from']}; it has: {known}")
-    return chosen
-
-
-class _ConfigFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        declared = settings_of(GateOptions, ClusterOptions, Route, WorkerConfig).values()
-        self._declared = {each.key: each for each in declared}
-
-    def read(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """The settings at the top, and those of each route. Every problem is reported at once."""
-        findings: list[Finding] = []
-        document = parse_document(read_source(self._path), str(self._path), findings)
-        if isinstance(document, dict) and "covenant" in document:
-            raise CovenantError(f"{self._path} is a contract, not a worker's settings: give it with -c")
-        keys = [*self._declared, "kafka"]
-        top = Section(document if isinstance(document, dict) else None, ["worker", *keys, "routes"], findings)
-        if top.whole("worker") not in (None, FORMAT_VERSION):
-            top.error("worker", f"this release reads version {FORMAT_VERSION} of the file")
-        route_keys = [key for key in keys if key not in settings_of(WorkerConfig)]
-        shared = self._values(top, keys)
-        routes = [self._values(section, route_keys) for section in top.sections("routes", route_keys)]
-        if findings:
-            raise ContractError(str(self._path), findings)
-        return shared, routes or [{}]
-
-    def _values(self, section: Section, keys: Sequence[str]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key in filter(section.__contains__, keys):
+    """`given` has the parsed values that flags and variables supplied, by their keys."""
+    routes: list[Route] = []
+    problems: dict[Path, str] = {}
+    process: dict[str, Any] = {}
+    if not (path := given.get("config")):
+        routes = [_route({}, given, {})]
+    elif not path.is_dir():
+        routes, _, process, _ = sound_config(path, read_source(path), given, in_folder=False)
+        check_files_apart(routes)
+    else:
+        for file in config_files(path):
             try:
-                raw = section.raw[key]
-                values[key] = (
-                    self._properties(raw) if key == "kafka" else self._value(self._declared[key], raw)
-                )
-            except (ValueError, CovenantError) as error:
-                section.error(key, str(error))
-        return values
+                routes += sound_config(file, read_source(file), given, in_folder=True).routes
+            except CovenantError as error:
+                problems[file] = str(error)
+    named = [route for route in routes if not is_pattern(route)]
+    patterns = list(filter(is_pattern, routes))
+    return fill(WorkerConfig, process | dict(given), routes=named, patterns=patterns, problems=problems)
 
-    def _properties(self, raw: Any) -> dict[str, str]:
-        if not isinstance(raw, dict):
-            raise CovenantError("expected Kafka properties as keys and values")
-        texts = {name: self._text(value) for name, value in raw.items()}
-        return {
-            name: str(self._path.parent / text) if name.endswith(".file") else text
-            for name, text in texts.items()
-        }
 
-    def _value(self, declared: Setting, raw: Any) -> Any:
-        def parse(item: Any) -> Any:
-            text = self._text(item)
-            return declared.parser.parse(str(self._path.parent / text) if declared.parser is FILE else text)
+def check_named(routes: Sequence[Route]) -> None:
+    """As far as can be told without their contracts, which name the default groups."""
+    named = [route for route in routes if not is_pattern(route)]
+    check_together(named, [route.group_for("") for route in named])
+    check_files_apart(named)
 
-        if declared.default == ():
-            return tuple(map(parse, raw if isinstance(raw, list) else [raw]))
-        return (
-            ",".join(map(parse, raw)) if declared.key == "brokers" and isinstance(raw, list) else parse(raw)
-        )
 
-    def _text(self, raw: Any) -> str:
-        if isinstance(raw, bool):
-            return str(raw).lower()
-        if not isinstance(raw, str | int | Decimal):
-            raise CovenantError("expected a single value")
-        return _REFERENCE.sub(self._expand, str(raw))
+def all_routes(config: WorkerConfig, topics_of: Callable[[Connection], Iterable[str]]) -> list[Route]:
+    """With those that the patterns give for these topics, if their contracts exist."""
+    matched = [route for each in config.patterns for route in matches(each, topics_of(each.connection))]
+    return config.routes + [each for each in unclaimed(matched, config.routes) if each.gate.contract.exists()]
 
-    def _expand(self, reference: re.Match[str]) -> str:
-        """`${NAME}`, `${NAME:-default}` or `${file:PATH}`; `$${` stands for `${`."""
-        escaped, body = reference.groups()
-        if escaped:
-            return reference[0][1:]
-        if body.startswith("file:"):
-            return read_secret(self._path.parent / body.removeprefix("file:"))
-        name, has_default, default = body.partition(":-")
-        if has_default:
-            return os.environ.get(name) or default
-        if name not in os.environ:
-            raise CovenantError(f"the variable {name} is not set")
-        return os.environ[name]
+
+def chosen_routes(
+    given: Mapping[str, Any], topics_of: Callable[[Connection], Iterable[str]] | None = None
+) -> list[Route]:
+    """For commands other than the worker, to which `--from` picks one of a config's routes."""
+    config, topic = load_worker(given), given.get("from")
+    if topic is None or "{" in topic:
+        if config.problems:
+            raise CovenantError("\n".join([*config.problems.values(), "Or choose a route with --from TOPIC"]))
+        if config.patterns and topics_of is None:
+            raise CovenantError(f"{config.patterns[0].raw} is a pattern: choose a topic with --from TOPIC")
+        if routes := all_routes(config, topics_of or (lambda _: ())):
+            return routes
+        raise CovenantError("there is no route, and no topic with a contract matches a pattern")
+    if chosen := [route for route in all_routes(config, lambda _: [topic]) if route.raw == topic]:
+        return chosen
+    known = ", ".join(route.raw for route in (*config.routes, *config.patterns))
+    problem = f"{given['config']} has no route from {topic}; it has: {known}"
+    raise CovenantError("\n".join([problem, *config.problems.values()]))
+
+
+def _route(top: Mapping[str, Any], given: Mapping[str, Any], own: Mapping[str, Any]) -> Route:
+    values = {**top, **given, **own}
+    gate = fill(GateOptions, values)
+    # In a file these keys hold mappings, and on the command line lists of NAME=VALUE.
+    flags = values | {key: given.get(key) for key in ("kafka", "to_kafka")}
+    route = fill(
+        Route,
+        values,
+        gate=gate,
+        connection=connection_of(flags, top.get("kafka"), own.get("kafka")),
+        to_connection=output_connection_of(flags, top.get("to_kafka"), own.get("to_kafka")),
+    )
+    if is_pattern(route):
+        check_pattern(route)
+    return route

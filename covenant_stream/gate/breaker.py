@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 
 from covenant_stream.config.gate import GateOptions
+from covenant_stream.engine.verdict import Verdict
 from covenant_stream.errors import UnavailableError
 from covenant_stream.gate.signals import Signals
 from covenant_stream.observe.observer import Observer
@@ -14,6 +15,10 @@ log = logging.getLogger(__name__)
 
 CONTRACT, SIGNAL, TIME = "contract", "signal", "time"
 """What can resume a gate."""
+_TOP_RULES = 3
+
+Verdicts = Callable[[], Iterable[Verdict]]
+"""Gives a batch's verdicts. It is called only on a trip."""
 
 
 class Breaker:
@@ -41,18 +46,18 @@ class Breaker:
         limit = options.breaker_limit
         return None if limit is None else cls(limit, options.breaker_sample, options.breaker_pause, observers)
 
-    def check(self, judged: int, blocked: int) -> None:
+    def check(self, judged: int, blocked: int, verdicts: Verdicts = tuple) -> None:
         """Trips, and raises `UnavailableError`, if this batch would take the share past the limit."""
-        if blocked and not self._waived_by and self._weigh(judged, blocked):
+        if blocked and not self._waived_by and self._weigh(judged, blocked, verdicts):
             raise UnavailableError(self.hold)
 
-    def admit(self, judged: int, blocked: int, revocable: bool = True) -> None:
+    def admit(self, judged: int, blocked: int, revocable: bool = True, verdicts: Verdicts = tuple) -> None:
         """As `check`, and counts the batch. One that cannot be taken back is the last before the pause."""
         if not judged:
             return
         if revocable:
-            self.check(judged, blocked)
-        elif blocked and not self._waived_by and self._weigh(judged, blocked):
+            self.check(judged, blocked, verdicts)
+        elif blocked and not self._waived_by and self._weigh(judged, blocked, verdicts):
             return
         if self._waived_by == TIME:
             self._waived_by = None
@@ -70,6 +75,11 @@ class Breaker:
         elif self.hold and self._clock() >= self._resume_at:
             self._resume(TIME)
 
+    def resume(self) -> None:
+        """As SIGUSR1, for this breaker alone."""
+        if self.hold:
+            self._resume(SIGNAL)
+
     def contract_changed(self) -> None:
         """What the old contract blocked says nothing of the new one."""
         self._forget()
@@ -77,7 +87,7 @@ class Breaker:
         if self.hold:
             self._resume(CONTRACT)
 
-    def _weigh(self, judged: int, blocked: int) -> bool:
+    def _weigh(self, judged: int, blocked: int, verdicts: Verdicts) -> bool:
         """Over the fewest recent batches that make a sample. What a short one lacks is taken to be clean."""
         for earlier_judged, earlier_blocked in reversed(self._recent):
             if judged >= self._sample:
@@ -86,9 +96,16 @@ class Breaker:
         if blocked / max(judged, self._sample) <= self._limit:
             return False
         reason = f"{blocked} of the last {judged} records were blocked, over the limit of {self._limit:g}"
-        self.hold = f"the breaker is open: {reason}. Fix the contract, or send SIGUSR1 to let them through"
+        top = _top_rules(verdicts())
+        if top:
+            reason += "; most in the last batch by " + ", ".join(f"{rule} ({count})" for rule, count in top)
+        self.hold = (
+            f"the breaker is open: {reason}. Fix the contract, or resume with SIGUSR1: "
+            "resuming turns those records into dead letters"
+        )
         self._resume_at = self._clock() + self._pause_ms / 1000 if self._pause_ms else float("inf")
         for observer in self._observers:
+            observer.breaker_holds(", ".join(sorted(rule for rule, _ in top)))
             observer.breaker_opened(reason)
         return True
 
@@ -109,3 +126,13 @@ class Breaker:
         self.hold, self._waived_by = None, None if cause == CONTRACT else cause
         for observer in self._observers:
             observer.breaker_closed(cause)
+
+
+def _top_rules(verdicts: Iterable[Verdict]) -> list[tuple[str, int]]:
+    """With how many records each blocks."""
+    counts = Counter(
+        f"{rule} on {label}" if label else rule
+        for verdict in verdicts
+        for label, rule in sorted({(each.label, each.rule) for each in verdict.violations if each.blocks})
+    )
+    return counts.most_common(_TOP_RULES)

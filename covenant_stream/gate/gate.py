@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 from covenant_stream.config.gate import GateOptions
 from covenant_stream.contract.loading import parse_contract
 from covenant_stream.contract.model import Contract, Model, UniqueWindow
+from covenant_stream.contract.overriding import with_action
 from covenant_stream.dead_letters.envelope import EnvelopeWriter
 from covenant_stream.engine.batch import Batch
 from covenant_stream.engine.judge import Judge
@@ -58,8 +60,12 @@ class Gate:
         self._open_window = open_window
         self._decoders = Decoders(options)
         parse = partial(parse_contract, allow_unenforced=options.allow_unenforced)
-        self._file = ContractFile(options.contract, parse, options.require_version_bump)
-        self._older_files = [ContractFile(path, parse) for path in options.also_accept]
+
+        def parse_enforced(*arguments: Any, **keywords: Any) -> Contract:
+            return with_action(parse(*arguments, **keywords), options.on_violation)
+
+        self._file = ContractFile(options.contract, parse_enforced, options.require_version_bump)
+        self._older_files = [ContractFile(path, parse_enforced) for path in options.also_accept]
         self._shadow = (
             Shadow(ContractFile(options.shadow, parse), options, self._decoders, self._has_headers)
             if options.shadow
@@ -164,6 +170,11 @@ class Gate:
                 self.window.commit()
             self.window.abort()
         self._give_up_pending()
+
+    def resume(self) -> None:
+        """Close the breaker, if it is open."""
+        if self._breaker:
+            self._breaker.resume()
 
     def release(self, partitions: Collection[int]) -> None:
         """These partitions have gone, and another worker may judge them before they come back."""
@@ -272,14 +283,21 @@ class Gate:
         if window is not None:
             # Asked first too, since one batch's claims can be dropped only with all others of the cycle.
             if breaker:
-                breaker.check(len(judgement.origins.offsets), len(judgement.blocked()))
+                breaker.check(
+                    len(judgement.origins.offsets),
+                    len(judgement.blocked()),
+                    lambda: judgement.outcome().verdicts,
+                )
             claim_keys(self._keys, judgement, window)
         outcome = judgement.outcome()
         if breaker:
             blocked = sum(map(attrgetter("blocked"), outcome.verdicts))
             try:
                 breaker.admit(
-                    outcome.count - outcome.tombstones, blocked, window is None or not self._pending
+                    outcome.count - outcome.tombstones,
+                    blocked,
+                    window is None or not self._pending,
+                    lambda: outcome.verdicts,
                 )
             except UnavailableError:
                 if window is not None:

@@ -1,14 +1,18 @@
 """The metrics that only a Kafka route has. `topic` is always the raw topic."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
 
+from covenant_stream.contract.wording import printable
 from covenant_stream.kafka.delivery.cycle import Cycle
-from covenant_stream.observe.health import Probe
+from covenant_stream.observe.health import STALL_SECONDS, Health, Probe
+from covenant_stream.observe.metrics import remove_topic
 
+_REMOVED_SECONDS = 600.0
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200)
 
 
@@ -41,12 +45,47 @@ class WorkerMetrics:
             **by_topic,
         )
         self.ready = Gauge("covenant_route_ready", "0 while /readyz names this route.", **by_topic)
+        self.config_files: list[str] = []
+        self._health = Health()
+        self._removed: dict[str, float] = {}
+        registry.register(self)
         self.latency = Histogram(
             "covenant_end_to_end_latency_seconds",
             "From a record's timestamp to its commit, for the first record of each batch.",
             buckets=_LATENCY_BUCKETS,
             **by_topic,
         )
+
+    def watch(self, health: Health) -> None:
+        self._health = health
+
+    def forget(self, topic: str) -> None:
+        """Drop the series of a route that is gone. For a while it shows as removed, and so not as lost."""
+        remove_topic(vars(self).values(), topic)
+        now = time.monotonic()
+        self._removed = {name: until for name, until in self._removed.items() if until > now}
+        self._removed[topic] = now + _REMOVED_SECONDS
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        states = GaugeMetricFamily(
+            "covenant_route_state",
+            "1 for the state that /routes gives.",
+            labels=["topic", "contract", "state"],
+        )
+        observing = GaugeMetricFamily("covenant_route_observing", "1 under --observe.", labels=["topic"])
+        for route in self._health.as_json()["routes"]:
+            states.add_metric([route["name"], route.get("contract") or "", route["state"]], 1)
+            if route.get("observing"):
+                observing.add_metric([route["name"]], 1)
+        for name, until in self._removed.copy().items():
+            if until > time.monotonic():
+                states.add_metric([name, "", "removed"], 1)
+        applied = GaugeMetricFamily(
+            "covenant_config_applied", "0 while some of a config file is refused.", labels=["file"]
+        )
+        for file in self.config_files:
+            applied.add_metric([printable(file)], file not in self._health.config_problems)
+        yield from (states, observing, applied)
 
 
 class RouteMetrics:
@@ -64,8 +103,12 @@ class RouteMetrics:
         self._latency = metrics.latency.labels(topic)
         self.aborts = metrics.aborts.labels(topic)
         self.lost = metrics.lost.labels(topic)
-        self.ready = metrics.ready.labels(topic)
+        metrics.ready.labels(topic).set_function(
+            lambda: probe.waiting_for is None and time.monotonic() - probe.last_beat < STALL_SECONDS
+        )
         self._last_commit.set_to_current_time()
+        # A changed route follows its predecessor, whose partitions it may not get.
+        self._lag.remove_by_labels({"topic": topic})
 
     def committed(self, cycle: Cycle, now_ms: int) -> None:
         self._commits.inc()

@@ -12,7 +12,7 @@ from covenant_stream.kafka.client.reader import whole_topic
 from covenant_stream.kafka.delivery.session import Session
 from covenant_stream.kafka.delivery.source import GroupSource
 from covenant_stream.kafka.metrics import RouteMetrics
-from covenant_stream.observe.health import Probe
+from covenant_stream.observe.health import PAUSED, RUNNING, STARTING, Probe
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Progress:
         metrics: RouteMetrics,
         probe: Probe,
     ) -> None:
-        self._topic = route.raw
+        self._route, self._topic = route, route.raw
         self._cluster, self._source, self._session = cluster, source, session
         self._metrics, self._probe = metrics, probe
         self._next_check = self._next_reminder = 0.0
@@ -52,7 +52,6 @@ class Progress:
 
     def update(self, hold: str | None) -> None:
         now, session = time.monotonic(), self._session
-        self._probe.beat()
         if now >= self._next_check:
             self._check_cluster()
             self._next_check = time.monotonic() + _CHECK_SECONDS
@@ -61,7 +60,7 @@ class Progress:
                 number: end for number, end in self._goals.items() if session.positions.get(number, 0) < end
             }
         problem = hold or self._unreachable or session.setback
-        problem = problem and self._cluster.connection.scrub(problem)
+        problem = problem and self._route.scrub(problem)
         waiting_for = problem or self._starting()
         if problem:
             self._log_pause(problem, now)
@@ -69,9 +68,8 @@ class Progress:
             log.info("%s: resumed", self._topic)
             self._logged_causes.clear()
         self._log_remedies()
-        if waiting_for != self._probe.waiting_for:
-            self._probe.waiting_for = waiting_for
-            self._metrics.ready.set(waiting_for is None)
+        self._probe.report(PAUSED if problem else STARTING if waiting_for else RUNNING, waiting_for)
+        self._probe.breaker_open = hold is not None
 
     def _starting(self) -> str | None:
         if not self._session.joined:

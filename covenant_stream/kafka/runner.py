@@ -4,12 +4,12 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import cached_property, partial
 
 from confluent_kafka import Producer
 
-from covenant_stream.config.route import Route
+from covenant_stream.config.route import EARLIEST, Route
 from covenant_stream.contract.model import UniqueWindow
 from covenant_stream.dead_letters.file_writer import DeadLetterFile
 from covenant_stream.errors import CovenantError, Pending, UnavailableError
@@ -21,6 +21,7 @@ from covenant_stream.kafka.delivery.changelog import ChangelogTopic
 from covenant_stream.kafka.delivery.claims import ClaimKeeper
 from covenant_stream.kafka.delivery.cycle import Cycle
 from covenant_stream.kafka.delivery.dispatch import Dispatcher
+from covenant_stream.kafka.delivery.memory_budget import MemoryBudget
 from covenant_stream.kafka.delivery.ports import Clock
 from covenant_stream.kafka.delivery.session import Session, SessionWatcher
 from covenant_stream.kafka.delivery.source import GroupSource
@@ -30,51 +31,85 @@ from covenant_stream.kafka.delivery.writers import AtLeastOnce, Writer
 from covenant_stream.kafka.metrics import RouteMetrics
 from covenant_stream.kafka.partition_key_check import scattered_key
 from covenant_stream.kafka.progress import Progress
+from covenant_stream.kafka.start_position import fix_start
 from covenant_stream.kafka.startup_checks import check_default_group, prepare_outputs
 from covenant_stream.kafka.trail import open_trail
-from covenant_stream.observe.health import Probe
+from covenant_stream.observe.health import STOPPING, Probe
 from covenant_stream.observe.observer import Observer
 from covenant_stream.unique.window import DurableWindow, Window
 
 log = logging.getLogger(__name__)
 
+DRAIN_SECONDS = 25.0
+"""Within the 30 seconds that Kubernetes allows by default."""
+
 _TRANSACTIONS_SECONDS = 18.0
 _RUNNING_PATIENCE_SECONDS = 2.0
 _KEY_SAMPLE_SECONDS = 1.0
+_IDLE_TURNS = 70
+"""How many times a second the loops of all idle routes together turn."""
+_LONGEST_IDLE_SECONDS = 3.0
+
+
+def unfinished_drain(name: str) -> CovenantError:
+    return CovenantError(
+        f"{name}: stopped without finishing the drain in {DRAIN_SECONDS:.0f} s. "
+        "Nothing is lost: what was not committed will be read again"
+    )
 
 
 class RouteRunner(SessionWatcher):
-    """Owns one route's gate, clients and session. Call `check`, then `run`, and `close` in any case."""
+    """Owns one route's gate, clients and session. Call `load`, `check` and `run`, and `close` in any case."""
 
-    def __init__(self, route: Route, observers: list[Observer], metrics: RouteMetrics, probe: Probe) -> None:
+    def __init__(self, route: Route, metrics: RouteMetrics, probe: Probe, budget: MemoryBudget) -> None:
         self.route = route
-        self._metrics, self._probe = metrics, probe
+        self._metrics, self._probe, self._budget = metrics, probe, budget
         self._clock = Clock()
         self._cleanup = ExitStack()
         self._changelog: ChangelogTopic | None = None
         self._new_window: DurableWindow | None = None
         self._keeps_claims = False
         self._next_key_sample = 0.0
-        self._cluster = self._cleanup.enter_context(Cluster(route.connection))
-        gate = Gate(route.gate, observers, self._open_window, partial(open_trail, route, self._cluster))
-        self._gate = self._cleanup.enter_context(closing(gate))
-        self.group = route.group_for(self._gate.contract.id)
 
-    def check(self) -> None:
-        """Everything that can be known to be wrong before a record is read."""
-        route, cluster = self.route, self._cluster
-        prepare_outputs(cluster, route)
-        check_default_group(cluster, route, self.group)
-        self._changelog = ChangelogTopic(cluster, route.raw, self.group)
+    def load(self, observers: list[Observer]) -> None:
+        route, enter = self.route, self._cleanup.enter_context
+        self._cluster = self._outputs = enter(Cluster(route.connection, shared=True))
+        if route.to_connection:
+            self._outputs = enter(Cluster(route.to_connection, shared=True))
+        trail = partial(open_trail, route, self._cluster, self._outputs)
+        self._gate = enter(closing(Gate(route.gate, observers, self._open_window, trail)))
+        self.contract_id = self._gate.contract.id
+        self.group = route.group_for(self.contract_id)
+
+    def check(self, place: Callable[[str, int], AbstractContextManager[None]], may_skip: bool) -> None:
+        """Everything that can be known to be wrong before a record is read.
+
+        `place` takes the group and the number of brokers. `may_skip` is whether `start_at` applies.
+        """
+        route, cluster, outputs = self.route, self._cluster, self._outputs
+        prepare_outputs(cluster, outputs, route)
+        self._cleanup.enter_context(place(self.group, max(cluster.brokers, outputs.brokers)))
+        check_default_group(cluster, outputs, route, self.group)
+        if may_skip and route.start_at != EARLIEST:
+            fix_start(cluster, route, self.group, self._raw.id)
+        self._changelog = ChangelogTopic(cluster, route.raw, self.group, outputs)
         if self._new_window is not None:
             self._changelog.prepare(self._gate.contract.policy.unique_window.duration_ms)
-        source = GroupSource(cluster, self._raw, route.valid, self.group, self._metrics.lost.inc)
+        source = GroupSource(
+            cluster, self._raw, route.valid, self.group, self._metrics.lost.inc, self._budget
+        )
         self._source = self._cleanup.enter_context(closing(source))
         self._writer = self._cleanup.enter_context(closing(self._open_writer()))
-        properties = route.connection.properties
+        properties = route.output_connection.properties
         codec = properties.get("compression.type") or properties.get("compression.codec") or "none"
         self._dispatcher = Dispatcher(
-            self._writer, cluster.topic, route.raw, route.valid, self._dead_letters(), codec != "none"
+            self._writer,
+            outputs.topic,
+            route.raw,
+            route.valid,
+            self._dead_letters(),
+            codec != "none",
+            cluster.topic,
         )
         self._dispatcher.refresh_limits(self._clock.now_ms())
         self._session = Session(
@@ -84,25 +119,41 @@ class RouteRunner(SessionWatcher):
         self._keep_claims()
         self._start_writer()
         self._progress = Progress(route, cluster, source, self._session, self._metrics, self._probe)
-        cluster.patience = _RUNNING_PATIENCE_SECONDS
+        cluster.patience = outputs.patience = _RUNNING_PATIENCE_SECONDS
 
     def run(self, signals: Signals, stopping: Callable[[], bool]) -> None:
         route, gate, session = self.route, self._gate, self._session
         log.info(
-            "%s: enforcing %s v%s into %s, %s, in group %s",
-            *(route.raw, gate.contract.id, gate.contract.version, route.valid),
+            "%s: %s %s v%s%s, %s, in group %s",
+            *(
+                route.raw,
+                "observing" if route.observe else "enforcing",
+                gate.contract.id,
+                gate.contract.version,
+            ),
+            " and forwarding nothing" if route.observe else f" into {route.valid}",
             *("exactly once" if route.exactly_once else "at least once", self.group),
         )
         self._source.join(session)
         hangups = signals.hangups
         while not (stopping() or self._progress.at_end):
             forced, hangups = hangups != signals.hangups, signals.hangups
-            if gate.refresh(forced, reading=self._probe.waiting_for is None):
+            if self._probe.resume_asked:
+                self._probe.resume_asked = False
+                gate.resume()
+            if gate.refresh(forced, reading=self._probe.waiting_for is None and not self._source.awaits_turn):
                 self._follow_reload()
+            if self._budget.crowded:
+                session.economise(
+                    self._budget.share, min(self._budget.routes / _IDLE_TURNS, _LONGEST_IDLE_SECONDS)
+                )
             session.turn()
             self._progress.update(gate.hold)
-        self._probe.waiting_for = "stopping"
+        self._probe.report(STOPPING, "stopping")
+        deadline = time.monotonic() + DRAIN_SECONDS
         while not session.settled:
+            if time.monotonic() > deadline:
+                raise unfinished_drain(route.raw)
             self._probe.beat()
             session.turn(draining=True)
 
@@ -117,7 +168,7 @@ class RouteRunner(SessionWatcher):
 
     def aborted(self, reason: str) -> None:
         self._metrics.aborts.inc()
-        reason = self.route.connection.scrub(reason)
+        reason = self.route.scrub(reason)
         log.warning("%s: a cycle was rolled back and its records come again: %s", self.route.raw, reason)
 
     def waiting(self) -> None:
@@ -128,13 +179,13 @@ class RouteRunner(SessionWatcher):
         """Asked for once, so that the offsets and the shared store's claims are of the same topic."""
         return TopicIdentity(self._cluster, self.route.raw)
 
-    def _dead_letters(self) -> str | DeadLetterFile:
+    def _dead_letters(self) -> str | DeadLetterFile | None:
         if self.route.dlq is None:
-            return self.route.outputs[-1]
+            return self.route.dlq_topic
         return self._cleanup.enter_context(closing(DeadLetterFile(self.route.dlq)))
 
     def _open_writer(self) -> Writer:
-        connection = self.route.connection
+        connection = self.route.output_connection
         open_producer = partial(open_client, connection, Producer)
         if not self.route.exactly_once:
             return AtLeastOnce(open_producer, self._source, self._clock)
@@ -170,6 +221,7 @@ class RouteRunner(SessionWatcher):
 
     def _follow_reload(self) -> None:
         contract = self._gate.contract
+        self._probe.facts = self._probe.facts | {"contract": contract.id}
         if self.route.group_for(contract.id) != self.group:
             log.warning(
                 "%s: the contract's id has changed, and the default group with it: "

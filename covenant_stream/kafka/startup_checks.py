@@ -6,7 +6,7 @@ from contextlib import closing
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from covenant_stream.config.route import Route
+from covenant_stream.config.route import LATEST, Route
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
 from covenant_stream.kafka.client.cluster import Cluster, Topic
@@ -31,15 +31,19 @@ _ENVELOPE_BYTES = 64 << 10
 _LARGEST_LIMIT = 2**31 - 1
 
 
-def prepare_outputs(cluster: Cluster, route: Route) -> None:
+def prepare_outputs(cluster: Cluster, outputs: Cluster, route: Route) -> None:
     """Create the route's output topics, or check that those which exist are fit for it."""
     raw = cluster.topic(route.raw)
     inherited = {key: raw.overrides[key] for key in _INHERITED if key in raw.overrides}
     for name in route.outputs:
         if route.create_topics:
             settings = inherited if name == route.valid else _dead_letter_settings(raw)
-            cluster.ensure_topic(name, raw.partitions, settings, like=raw)
-        topic = cluster.topic(name, "Create it, or pass --create-topics")
+            outputs.ensure_topic(name, raw.partitions, settings, like=raw if outputs is cluster else None)
+        topic = outputs.topic(name, "Create it, or pass --create-topics")
+        if name == route.raw and outputs.topic_id(name) == cluster.topic_id(name):
+            raise CovenantError(
+                f"--brokers and --to-brokers lead to the same topic {name}, which would feed itself"
+            )
         if name == route.dlq_topic and topic.compacted:
             raise CovenantError(
                 f"the dead-letter topic {name} is compacted, so one dead letter would erase another: "
@@ -55,18 +59,20 @@ def _dead_letter_settings(raw: Topic) -> dict[str, str]:
     return settings
 
 
-def check_default_group(cluster: Cluster, route: Route, group: str) -> None:
+def check_default_group(cluster: Cluster, outputs: Cluster, route: Route, group: str) -> None:
     """Refuse to read the raw topic a second time because a new contract id gave a new default group."""
     # A group that the user names is taken as meant.
-    if route.group or not _was_written(cluster, route.valid) or _notes(cluster, route, group) != []:
+    if route.group or route.observe or not _was_written(outputs, route.valid):
+        return
+    if committed_notes(cluster, route, group) != {}:
         return
     named: list[str] = []
     unnamed: list[str] = []
     for other in _default_groups(cluster, route):
-        outputs = {note.valid for note in _notes(cluster, route, other) or ()}
-        if route.valid in outputs:
+        written = {note.valid for note in (committed_notes(cluster, route, other) or {}).values()}
+        if route.valid in written:
             named.append(other)
-        elif outputs == {None}:
+        elif written == {None}:
             unnamed.append(other)
     if earlier := named or unnamed:
         raise CovenantError(
@@ -76,6 +82,8 @@ def check_default_group(cluster: Cluster, route: Route, group: str) -> None:
             f"{' or '.join(f'--group {each}' for each in earlier)}. "
             f"To read {route.raw} from its start, pass --group {group}"
         )
+    if route.start_at == LATEST:
+        return
     log.warning(
         "%s: group %s is new and starts at the earliest offset, but %s already has records. If a worker "
         "wrote them under another contract id, they will be written again: stop, and pass its --group",
@@ -97,7 +105,7 @@ def _default_groups(cluster: Cluster, route: Route) -> list[str]:
     return sorted(each.group_id for each in listed if route.is_default_group(each.group_id))
 
 
-def _notes(cluster: Cluster, route: Route, group: str) -> list[CommitNote] | None:
+def committed_notes(cluster: Cluster, route: Route, group: str) -> dict[int, CommitNote] | None:
     """One for each partition of the raw topic that the group has committed. None if an ACL hides them."""
     asked = [TopicPartition(route.raw, number) for number in range(cluster.partitions(route.raw))]
     fixed = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
@@ -112,4 +120,4 @@ def _notes(cluster: Cluster, route: Route, group: str) -> list[CommitNote] | Non
             if is_denial(error):
                 return None
             raise UnavailableError(f"cannot read the offsets of group {group}: {error.str()}") from failure
-    return [CommitNote.read(each.metadata) for each in found if each.offset >= 0]
+    return {each.partition: CommitNote.read(each.metadata) for each in found if each.offset >= 0}

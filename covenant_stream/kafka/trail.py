@@ -22,10 +22,12 @@ _SYNC_SECONDS = 1.0
 _CLOSE_SECONDS = 5.0
 
 
-def open_trail(route: Route, cluster: Cluster, options: GateOptions, contract: Contract) -> Trail | None:
+def open_trail(
+    route: Route, cluster: Cluster, outputs: Cluster, options: GateOptions, contract: Contract
+) -> Trail | None:
     sink: Sink
     if options.trail_topic:
-        sink = TrailTopic(cluster, options.trail_topic, route)
+        sink = TrailTopic(outputs, options.trail_topic, route)
     elif options.trail:
         sink = TrailFile(options.trail)
     else:
@@ -34,6 +36,8 @@ def open_trail(route: Route, cluster: Cluster, options: GateOptions, contract: C
         "topic": route.raw,
         "group": route.group_for(contract.id),
         "delivery": route.delivery,
+        **({"mode": "observe"} if route.observe else {}),
+        **({"on_violation": options.on_violation} if options.on_violation else {}),
     }
     return Trail(
         sink, options.trail_interval, about, lambda partition: cluster.bounds(route.raw, partition)[1]
@@ -50,7 +54,9 @@ class TrailTopic:
         if name in (route.raw, *route.outputs):
             raise CovenantError(f"--trail-topic {name} is one of the route's topics; give the trail its own")
         if route.create_topics:
-            cluster.ensure_topic(name, 1, _KEPT_FOR_EVER, like=cluster.topic(route.raw))
+            cluster.ensure_topic(
+                name, 1, _KEPT_FOR_EVER, like=None if route.to_connection else cluster.topic(route.raw)
+            )
         if cluster.topic(name, "Create it, or pass --create-topics").compacted:
             raise CovenantError(
                 f"the trail topic {name} is compacted, which erases entries: set cleanup.policy=delete"

@@ -226,11 +226,22 @@ class _Rules:
 
     def _pauses(self) -> Iterator[AlertRule]:
         is_open = _select("covenant_breaker_open", contract=self._contract.id)
-        return self._alerts(
+        rules = _select("covenant_breaker_rules", contract=self._contract.id)
+        yield from self._alerts(
             "CovenantBreakerOpen",
-            f"max by (contract, topic) ({is_open}) == 1",
+            f"max by (contract, topic, rules) ({rules})\n"
+            f"  or on (contract, topic) max by (contract, topic) ({is_open}) == 1",
             {"clause": "breaker"},
-            "too many records were blocked, so the breaker has paused the route",
+            "too many records were blocked{{ with $labels.rules }}, most by {{ . }}{{ end }}, so the breaker "
+            "has paused the route. Resuming turns those records into dead letters",
+            _listed(self._consumers),
+        )
+        set_aside = _select("covenant_route_state", contract=self._contract.id, state="set_aside")
+        yield from self._alerts(
+            "CovenantRouteSetAside",
+            f"max by (contract, topic) ({set_aside})",
+            {"clause": "route"},
+            "the route cannot run, so its records wait. The worker's /routes gives the reason",
             _listed(self._consumers),
         )
 

@@ -1,17 +1,21 @@
-"""The HTTP port: /metrics, /healthz and /readyz."""
+"""The HTTP port: /metrics, /healthz, /readyz, /routes and /resume."""
 
+import json
 import socket
 import socketserver
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+from urllib.parse import parse_qs
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from covenant_stream.errors import CovenantError
-from covenant_stream.observe.health import Health
+from covenant_stream.observe.health import Health, Probe
+
+_THIS_HOST = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 
 
 def http_url(host: str, port: int) -> str:
@@ -75,14 +79,49 @@ def serve(address: tuple[str, int], registry: CollectorRegistry, health: Health)
                     encode, content_type = choose_encoder(self.headers.get("Accept", ""))
                     self.reply(HTTPStatus.OK, encode(registry), content_type)
                 case "/healthz":
-                    self.report(health.stalled())
+                    stalled = health.stalled()
+                    self.report(not stalled, stalled)
+                case "/readyz" if self.route() is None:
+                    self.report(*health.readiness())
                 case "/readyz":
-                    self.report(health.not_ready())
+                    if probe := self.probe():
+                        reason = health.standing(probe)[1]
+                        self.report(not reason, [f"{self.route()}: {reason}"] if reason else [])
+                case "/routes":
+                    self.reply(
+                        HTTPStatus.OK, json.dumps(health.as_json()).encode() + b"\n", "application/json"
+                    )
                 case _:
-                    self.reply(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
+                    self.reply(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz, /readyz or /routes\n")
 
-        def report(self, problems: list[str]) -> None:
-            status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
-            self.reply(status, "".join(f"{line}\n" for line in problems or ["ok"]).encode())
+        def do_POST(self) -> None:
+            if self.path.partition("?")[0] != "/resume" or health.supervisor is None:
+                self.reply(HTTPStatus.NOT_FOUND, b"only a worker's /resume?route=NAME takes a POST\n")
+            # The port has no authentication. A browser sends Origin, so no web page can make this call.
+            elif self.client_address[0] not in _THIS_HOST or "Origin" in self.headers:
+                self.reply(
+                    HTTPStatus.FORBIDDEN, b"send this from the worker's own host, and not from a page\n"
+                )
+            elif (probe := self.probe()) and probe.breaker_open:
+                probe.resume_asked = True
+                self.reply(HTTPStatus.ACCEPTED, b"resuming: the held records become dead letters\n")
+            elif probe:
+                self.reply(HTTPStatus.CONFLICT, b"this route's breaker is not open\n")
+
+        def route(self) -> str | None:
+            names = parse_qs(self.path.partition("?")[2], keep_blank_values=True).get("route")
+            return names[0] if names else None
+
+        def probe(self) -> Probe | None:
+            """Replies by itself if there is none."""
+            if (probe := health.probes.get(self.route() or "")) is None:
+                self.reply(HTTPStatus.NOT_FOUND, b"no such route: ?route= takes a name from /routes\n")
+            return probe
+
+        def report(self, well: bool, lines: list[str]) -> None:
+            text = "".join(f"{line}\n" for line in ["ok"] * well + lines)
+            self.reply(
+                HTTPStatus.OK if well else HTTPStatus.SERVICE_UNAVAILABLE, text.encode(errors="replace")
+            )
 
     return BackgroundServer(address, Handler)

@@ -1,6 +1,8 @@
 """The Prometheus metrics of a gate. No label value comes from a record."""
 
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 
 from prometheus_client import (
     CollectorRegistry,
@@ -10,6 +12,7 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+from prometheus_client.metrics import MetricWrapperBase
 
 from covenant_stream.contract.model import EVERY_MODEL, UNKNOWN_MODEL, Contract
 from covenant_stream.observe.observer import Observer, Tally
@@ -18,6 +21,13 @@ from covenant_stream.unique.window import Window
 
 OUTCOMES = ("passed", "blocked", "warned", "tombstone")
 _BATCH_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
+
+
+def remove_topic(families: Iterable[object], topic: str) -> None:
+    for family in families:
+        if isinstance(family, MetricWrapperBase):
+            with suppress(ValueError):  # It has no such label.
+                family.remove_by_labels({"topic": topic})
 
 
 class Metrics:
@@ -111,11 +121,18 @@ class Metrics:
     def observer(self, topic: str = "") -> Observer:
         return _GateMetrics(self, topic)
 
-    def set_contract_state(self, gate: Observer, contract: Contract, reload_ok: bool) -> None:
-        """Routes may share a contract id, so its gauges are worked out from all of them."""
+    def forget(self, topic: str) -> None:
+        """Drop the series of a route that is gone."""
+        remove_topic([*vars(self).values(), *vars(self.promises).values()], topic)
+
+    def set_contract_state(self, gate: Observer, contract: Contract | None, reload_ok: bool) -> None:
+        """Routes may share a contract id, so its gauges are worked out from all of them. None is a stop."""
         with self._lock:
             before = [live for live, _ in self._states.values()]
-            self._states[gate] = (contract, reload_ok)
+            if contract is None:
+                self._states.pop(gate, None)
+            else:
+                self._states[gate] = (contract, reload_ok)
             healthy: dict[str, bool] = {}
             for live, ok in self._states.values():
                 healthy[live.id] = healthy.get(live.id, True) and ok
@@ -152,6 +169,10 @@ class _GateMetrics(PromiseMetrics):
             metrics.proved.labels(contract.id, name, self._topic)
         for family in (metrics.window_keys, metrics.evicted_early, metrics.not_fully_checked):
             family.labels(contract.id, self._topic)
+
+    def close(self) -> None:
+        super().close()
+        self._metrics.set_contract_state(self, None, reload_ok=True)
 
     def reload_refused(self, kept: Contract, reason: str) -> None:
         self._metrics.set_contract_state(self, kept, reload_ok=False)

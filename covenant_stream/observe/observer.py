@@ -112,6 +112,9 @@ class Observer:
     def shadow_live(self, candidate: Contract) -> None:
         """This contract now runs in shadow."""
 
+    def breaker_holds(self, rules: str) -> None:
+        """The gate is about to pause. These rules block most of the batch; they hold no text of a record."""
+
     def breaker_opened(self, reason: str) -> None:
         """The gate is paused."""
 

@@ -52,6 +52,13 @@ class PromiseFamilies:
         )
         self.breached = gauge("promise_breached", "1 if this process sees a breach.", *_ROUTE, "clause")
         self.breaker_open = gauge("breaker_open", "1 while the breaker pauses a route.", "contract", "topic")
+        self.breaker_rules = gauge(
+            "breaker_rules",
+            "While a breaker is open, the top rules of its batch.",
+            "contract",
+            "topic",
+            "rules",
+        )
         self.breaker_trips = counter("breaker_trips", "Times the breaker has opened.", "contract", "topic")
         self.shadow_info = gauge(
             "shadow_info", "The candidate in shadow.", "contract", "topic", "version", "hash"
@@ -72,6 +79,7 @@ class PromiseMetrics(Observer):
         self._older: Sequence[Contract] = ()
         self._promises: dict[str, Promises] = {}
         self._breaker_open: bool | None = None
+        self._held_rules = ""
         self._candidate: Contract | None = None
         self._shown: dict[tuple[Gauge, tuple[str, ...]], float] = {}
         self._next_publication = 0.0
@@ -121,6 +129,16 @@ class PromiseMetrics(Observer):
         self._families.breaker_trips.labels(self._contract_id, self._topic)
         self._publish()
 
+    def breaker_holds(self, rules: str) -> None:
+        self._held_rules = rules
+
+    def close(self) -> None:
+        """A worker outlives its routes, and a stopped gate must not seem to be watching or paused."""
+        for gauge, labels in self._shown:
+            gauge.remove(*labels)
+        self._shown = {}
+        self._families.rows.remove_by_labels({"topic": self._topic})
+
     def breaker_opened(self, reason: str) -> None:
         self._breaker_open = True
         self._families.breaker_trips.labels(self._contract_id, self._topic).inc()
@@ -151,6 +169,8 @@ class PromiseMetrics(Observer):
         readings: dict[tuple[Gauge, tuple[str, ...]], float] = {}
         if self._breaker_open is not None:
             readings[families.breaker_open, (contract_id, topic)] = self._breaker_open
+        if self._breaker_open and self._held_rules:
+            readings[families.breaker_rules, (contract_id, topic, self._held_rules)] = 1
         if candidate := self._candidate:
             readings[families.shadow_info, (contract_id, topic, candidate.version, candidate.hash)] = 1
         for older in self._older:

@@ -73,6 +73,7 @@ CASES = {
             "Contract orders blocks 20% of its records.",
         ),
         "few over all workers": Case([records("blocked", 20), records("passed", 980, instance="b")]),
+        "only observed": Case([records("blocked", 20), of_route("route_observing", "1x30")]),
         "only warnings": Case([records("warned", 100), records("blocked", 0)]),
         "no traffic": Case([records("passed", 0), records("blocked", 0)]),
     },
@@ -115,6 +116,9 @@ CASES = {
         "a replaced pod": Case(
             [of_route("route_ready", "1x9 stale"), of_route("route_ready", "_x10 1x20", instance="b")]
         ),
+        "a removed route": Case(
+            [of_route("route_ready", "1x9 stale"), of_route("route_state", "_x10 1x2 stale", state="removed")]
+        ),
         "another program": Case([series("up", "0x30", job="node")]),
     },
     "CovenantContractReloadFailed": {
@@ -124,6 +128,22 @@ CASES = {
             "A change to contract orders was refused, and the version before it still applies.",
         ),
         "mended": Case([reloaded("0x15 1x15")]),
+    },
+    "CovenantConfigRefused": {
+        "broken": Case(
+            [series("covenant_config_applied", "1x9 0x20", file="a.yaml")],
+            {"file": "a.yaml"},
+            "Some or all of a.yaml was refused.",
+        ),
+        "mended": Case([series("covenant_config_applied", "0x15 1x15", file="a.yaml")]),
+    },
+    "CovenantTopicNotGuarded": {
+        "no contract": Case(
+            [of_route("route_state", "1x30", state="no_contract")],
+            TOPIC,
+            "raw matches a pattern, but has no contract.",
+        ),
+        "guarded": Case([of_route("route_state", "1x30", state="running")]),
     },
     "CovenantUniqueKeysEvictedEarly": {
         "full": Case(

@@ -3,7 +3,8 @@ import json
 import pytest
 import yaml
 
-from covenant_stream.kafka.supervisor import DRAIN_SECONDS
+from covenant_stream.config.validation import check_config
+from covenant_stream.kafka.runner import DRAIN_SECONDS
 from tests.support.cli import ROOT, covenant
 from tests.support.containers import (
     CHART,
@@ -103,14 +104,41 @@ def test_scaling_follows_each_route_and_owns_the_replica_count():
     }
 
 
-def test_a_new_config_restarts_the_pods_and_a_new_contract_does_not(tmp_path):
+def test_only_a_setting_of_the_process_restarts_the_pods(tmp_path):
     text = "\ufeff  # {{ .Values }} é <b>\r\nid: x\t\r\n\r\n"
     (tmp_path / "new.yaml").write_bytes(text.encode())
     before = pod_of(render_chart(*ORDERS_RELEASE))
     after = render_chart(*ORDERS_RELEASE, rf"--set-file=contracts.orders\.yaml={tmp_path}/new.yaml")
     assert after["ConfigMap/gate-covenant-contracts"]["data"] == {"orders.yaml": text}
     assert pod_of(after) == before
-    assert pod_of(render_chart(*ORDERS_RELEASE, "--set=config.delivery=at-least-once")) != before
+    assert pod_of(render_chart(*ORDERS_RELEASE, "--set=config.log_format=text")) != before
+    route = {"from": "{name}.raw", "to": "{name}", "dlq_topic": "dead", "contract": "{name}.yaml"}
+    assert pod_of(render_chart(*ORDERS_RELEASE, f"--set-json=config.routes[1]={json.dumps(route)}")) == before
+
+
+def test_a_contract_arrives_with_the_files_that_it_imports(tmp_path, monkeypatch):
+    files = {
+        "shop/orders.yaml": "covenant: 1\nid: orders\nversion: 1.0.0\nimports: [../common/money.yaml]\n"
+        "models: {order: {fields: {amount: {use: cents}}}}",
+        "common/money.yaml": "types: {cents: {type: integer, min: 0}}",
+    }
+    values = [*ORDERS_RELEASE[:2], "--set=config.routes[0].contract=shop/orders.yaml"]
+    objects = render_chart(*values, f"--set-json=contracts={json.dumps(files)}")
+    for each in objects.values():
+        assert_valid(each)
+    pod = pod_of(objects)["spec"]
+    mounts = {each["name"]: tmp_path / each["mountPath"][1:] for each in pod["containers"][0]["volumeMounts"]}
+    for volume in pod["volumes"]:
+        for source in volume.get("projected", {}).get("sources", [volume] * ("configMap" in volume)):
+            (inner := mounts[volume["name"]] / "..data").mkdir(parents=True, exist_ok=True)
+            for name, text in objects[f"ConfigMap/{source['configMap']['name']}"]["data"].items():
+                (inner / name).write_text(text)
+                (inner.parent / name).symlink_to(inner / name)
+    monkeypatch.chdir(tmp_path / pod["containers"][0]["workingDir"][1:])
+    [checked] = check_config(mounts["settings"] / "covenant-worker.yaml")
+    assert (checked.routes, checked.findings) == (1, [])
+    more = json.dumps(files | {"common/more.yaml": "x"})
+    assert pod_of(render_chart(*values, f"--set-json=contracts={more}")) == pod_of(objects)
 
 
 def test_contracts_can_come_from_another_config_map():
@@ -127,6 +155,7 @@ def test_contracts_can_come_from_another_config_map():
         ((*ORDERS_RELEASE, "--set=config.brokers="), "config.brokers is empty"),
         ((*ORDERS_RELEASE, "--set=contractsConfigMap=ours"), "not both"),
         ((*ORDERS_RELEASE, "--set=contracts.other.yaml=x"), "put a backslash before the dot"),
+        ((*ORDERS_RELEASE, '--set-json=contracts={"../x": ""}'), "must be a path such as"),
         ((*ORDERS_RELEASE, "--set=replicaCount=2"), "replicaCount"),
         ((*ORDERS_RELEASE, f"--set=terminationGracePeriodSeconds={DRAIN_SECONDS:.0f}"), "terminationGrace"),
         ((*EVERYTHING, "--set=config.routes[0].group="), "needs a group for autoscaling"),

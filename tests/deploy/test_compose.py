@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from covenant_stream.kafka.supervisor import DRAIN_SECONDS
+from covenant_stream.kafka.runner import DRAIN_SECONDS
 from tests.support.cli import covenant
 from tests.support.containers import EVERY_INTERFACE, Container, Host, assert_gated, compose_services
 from tests.support.kafka_broker import VERSION, Broker, run_tool

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from covenant_stream.kafka.supervisor import DRAIN_SECONDS
+from covenant_stream.kafka.runner import DRAIN_SECONDS
 from tests.support.cli import ROOT
 from tests.support.containers import (
     EVERY_INTERFACE,

@@ -3,7 +3,7 @@ import shlex
 import subprocess
 import sys
 
-from covenant_stream.kafka.supervisor import DRAIN_SECONDS
+from covenant_stream.kafka.runner import DRAIN_SECONDS
 from tests.support.cli import ROOT
 from tests.support.containers import Container, Host, feed_and_stop, on_test_broker
 from tests.support.tools import free_port, require_tool

@@ -118,7 +118,7 @@ def test_many_routes_and_a_broken_contract_harms_none(kafka, start_worker, tmp_p
 
 WITH_SHORT_STALL = """
 from covenant_stream import cli
-from covenant_stream.stream import health
+from covenant_stream.observe import health
 health.Health.__init__.__defaults__ = (2.0,)
 cli.main()
 """

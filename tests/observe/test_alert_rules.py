@@ -234,6 +234,19 @@ def test_an_open_breaker_fires(rules):
     assert_fires(rules, inputs, 'owner="sales@example.com"', range(5, 10))
 
 
+def test_an_open_breaker_fires_once_with_its_rules(rules):
+    route = {"contract": "sales", "topic": "raw"}
+    held = series("breaker_rules", "_x5 1x4 stale", rules="min on amount", **route)
+    inputs = [series("breaker_open", "0x4 1x4 0x60", **route), held]
+    assert_fires(rules, inputs, 'owner="sales@example.com", rules="min on amount"', range(5, 10))
+    assert_fires(rules, inputs, 'owner="sales@example.com", rules=""', [])
+
+
+def test_a_route_that_is_set_aside_tells_its_owner(rules):
+    inputs = [series("route_state", "_x5 1x4 stale", contract="sales", topic="raw", state="set_aside")]
+    assert_fires(rules, inputs, 'alertname="CovenantRouteSetAside", owner="sales@example.com"', range(5, 10))
+
+
 def test_a_contracts_text_stays_text(tmp_path):
     odd = '{{{ .Value }}", a="\\ é: #{'
     field = {"type": "string"}

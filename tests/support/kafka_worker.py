@@ -1,5 +1,6 @@
 """A worker process, as its operator sees it: by its log, its HTTP port and its exit code."""
 
+import json
 import os
 import re
 import signal
@@ -41,14 +42,27 @@ class Worker:
     def url(self):
         return self.wait_until(lambda: re.search(r"(http://\S+)/metrics", self.log), "the HTTP port")[1]
 
-    def get(self, path):
+    def get(self, path, **request):
         """The status and the text."""
         try:
-            with _DIRECT.open(self.url + path, timeout=30) as reply:
+            with _DIRECT.open(urllib.request.Request(self.url + path, **request), timeout=30) as reply:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as reply:
             with reply:
                 return reply.code, reply.read().decode()
+
+    def routes(self):
+        """By name."""
+        return {route["name"]: route for route in json.loads(self.get("/routes")[1])["routes"]}
+
+    def wait_state(self, name, state):
+        """Gives the route's entry. With None, waits until it has none."""
+
+        def reached():
+            route = self.routes().get(name, {"state": None})
+            return route["state"] == state and route
+
+        return self.wait_until(reached, f"{name} to be {state}")
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""

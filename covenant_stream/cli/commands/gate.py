@@ -64,7 +64,7 @@ def _means_kafka(settings: Mapping[str, Any]) -> bool:
     """A variable such as COVENANT_BROKERS may be meant for other commands, so only a route's own counts."""
     source_of = click.get_current_context().get_parameter_source
     kafka_only = click.command()(worker_flags(lambda: None)).params
-    return bool(settings["from"] or settings["config"]) or any(
+    return bool(settings["from"] or settings["config"] or settings["observe"]) or any(
         source_of(flag.name or "") is ParameterSource.COMMANDLINE for flag in kafka_only
     )
 

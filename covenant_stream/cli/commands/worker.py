@@ -35,7 +35,7 @@ def command(**settings: Any) -> int:
     """Enforce contracts between Kafka topics.
 
     Clean records go from the raw topic to the validated one untouched, and the rest become dead letters.
-    A changed contract file takes effect by itself. SIGINT or SIGTERM drains.
+    A changed contract or config takes effect by itself. SIGINT or SIGTERM drains.
 
     Each flag also comes from a variable, such as COVENANT_DLQ_TOPIC, or from the --config file.
     """
@@ -58,7 +58,7 @@ def run_worker(settings: Mapping[str, Any], totals: "list[Totals] | None" = None
     config = load_worker(given(settings))
     configure_logging(config.log_format)
     tune_for_throughput()
-    counts = run_routes(config.routes, config.http, signals)
+    counts = run_routes(given(settings), config, signals)
     if totals is not None:
         totals += counts
     return 0

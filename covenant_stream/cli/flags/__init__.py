@@ -13,6 +13,7 @@ from covenant_stream.config.settings import SWITCH, Parser, Setting, settings_of
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+FILE_OR_FOLDER = click.Path(readable=False, path_type=Path)
 _SECTION_OF: dict[click.Parameter, str] = {}
 
 

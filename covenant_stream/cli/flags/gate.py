@@ -2,8 +2,8 @@
 
 import click
 
-from covenant_stream.cli.flags import FILE, flags_of, option, section, together
-from covenant_stream.config.connection import ClusterOptions
+from covenant_stream.cli.flags import FILE_OR_FOLDER, flags_of, option, section, together
+from covenant_stream.config.connection import ClusterOptions, OutputClusterOptions
 from covenant_stream.config.decoding import DecodingOptions
 from covenant_stream.config.gate import GateOptions, VerdictOptions
 from covenant_stream.config.route import Route
@@ -26,11 +26,23 @@ route_flags = section(
     "Kafka",
     cluster_flags,
     flags_of(Route, "raw", "valid", "dlq_topic", "group"),
-    option("--config", type=FILE, help="A YAML file of settings and routes."),
+    flags_of(OutputClusterOptions),
+    click.option(
+        "--to-kafka",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="As -X, for --to-brokers.  [env var: COVENANT_TO_X_<NAME>]",
+    ),
+    option(
+        "--config",
+        type=FILE_OR_FOLDER,
+        help="A YAML file of settings and routes, or a folder of such files.",
+    ),
 )
 """What names a route."""
 worker_flags = section(
     "Kafka",
     route_flags,
     flags_of(Route, "delivery", "commit_interval_ms", "unique_store", "create_topics", "exit_at_end"),
+    flags_of(Route, "observe", "start_at", "on_route_failure"),
 )

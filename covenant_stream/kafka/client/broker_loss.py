@@ -27,12 +27,12 @@ class BrokerLossWatch:
     An outage alone does not count, since a new consumer has to join its group and restore its claims again.
     """
 
-    def __init__(self, connection: Connection, topic: str) -> None:
+    def __init__(self, connection: Connection, topic: str, seldom: bool = False) -> None:
         self._connection, self._topic = connection, topic
         self._advertised: Future[set[str]] | None = None
         self.loss: str | None = None
         """Why the consumer must be replaced, if so."""
-        self.properties = {"statistics.interval.ms": 3000, "stats_cb": self._note}
+        self.properties = {"statistics.interval.ms": 15_000 if seldom else 3000, "stats_cb": self._note}
 
     def _note(self, statistics: str) -> None:
         brokers = orjson.loads(statistics)["brokers"].values()

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     AlterConfigOpType,
@@ -25,13 +25,11 @@ from covenant_stream.background import in_background
 from covenant_stream.config.connection import Connection
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
+from covenant_stream.kafka.client.query_clients import QueryClients
 
 log = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
-
-READER_GROUP = "covenant-reader"
-"""The client insists on a group, but a reader neither joins it nor commits to it."""
 
 _ADMIN_SECONDS = 4.0
 _OUR_CHANGE_SECONDS = 30.0
@@ -109,33 +107,29 @@ class Topic:
 class Cluster(AbstractContextManager["Cluster"]):
     """Describes and creates topics. A call with no answer in `patience` seconds raises `UnavailableError`."""
 
-    def __init__(self, connection: Connection, patience: float = 12.0) -> None:
+    def __init__(self, connection: Connection, patience: float = 12.0, shared: bool = False) -> None:
+        """One thread uses it. Those that are `shared` and have equal connections use the same clients."""
         self.connection = connection
         self.patience = patience
-        self._troubles: dict[int, str] = {}
+        self.brokers = 1
+        """How many the cluster had when a topic was last described."""
+        self._shared = shared
         self._embedded = False
         self._expected: dict[str, tuple[int, float]] = {}
-        self._connect()
+        self._clients = QueryClients.acquire(connection, shared)
+        self._closed = False
 
-    def _connect(self) -> None:
-        self._admin = open_client(self.connection, AdminClient, fixed={"error_cb": self._note})
-        # Only a read_uncommitted client sees past an open transaction to the true end of a log.
-        self._offsets = open_client(
-            self.connection,
-            Consumer,
-            fixed={
-                "group.id": READER_GROUP,
-                "enable.auto.commit": False,
-                "isolation.level": "read_uncommitted",
-            },
-        )
-        self._needs_reconnect = False
+    @property
+    def _admin(self) -> AdminClient:
+        return self._clients.admin
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._offsets.close()
+        if not self._closed:
+            self._closed = True
+            self._clients.release()
 
     def partitions(self, name: str) -> int:
         """How many the topic has; 0 if it does not exist."""
@@ -166,15 +160,16 @@ class Cluster(AbstractContextManager["Cluster"]):
         """The first offset, and the one after the last, open transactions included."""
 
         def query() -> tuple[int, int]:
-            self._offsets.poll(0)
             seconds = min(self.patience, _ADMIN_SECONDS)
-            try:
-                return self._offsets.get_watermark_offsets(TopicPartition(name, partition), seconds)
-            except KafkaException as failure:
-                if error_of(failure).code() in _ABSENT:
-                    # The client answers from its cache, which may be older than the partition.
-                    self._offsets.list_topics(name, seconds)
-                raise
+            with self._clients.offsets_reader() as reader:
+                reader.poll(0)
+                try:
+                    return reader.get_watermark_offsets(TopicPartition(name, partition), seconds)
+                except KafkaException as failure:
+                    if error_of(failure).code() in _ABSENT:
+                        # The client answers from its cache, which may be older than the partition.
+                        reader.list_topics(name, seconds)
+                    raise
 
         return self._ask(query, name)
 
@@ -214,6 +209,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             metadata = self._admin.list_topics(name, min(self.patience, 2.0))
             # librdkafka's embedded broker leaves admin requests unanswered.
             self._embedded = (metadata.cluster_id or "").startswith("mockCluster")
+            self.brokers = len(metadata.brokers)
             topic = metadata.topics[name]
             if topic.error is not None and topic.error.code() not in _ABSENT:
                 raise KafkaException(topic.error)
@@ -276,10 +272,9 @@ class Cluster(AbstractContextManager["Cluster"]):
                 ) from failure
 
     def _ask(self, question: Callable[[], Answer], topic: str) -> Answer:
-        if self._needs_reconnect:
-            old = self._offsets
-            self._connect()
-            in_background(old.close)
+        if self._clients.worn:
+            old, self._clients = self._clients, QueryClients.acquire(self.connection, self._shared)
+            in_background(old.release)
         deadline = time.monotonic() + self.patience
         self._admin.poll(0)
         while True:
@@ -288,16 +283,16 @@ class Cluster(AbstractContextManager["Cluster"]):
             except KafkaException as failure:
                 error = error_of(failure)
             else:
-                self._troubles.clear()
+                self._clients.troubles.clear()
                 return answer
             if is_denial(error):
                 raise CovenantError(f"not authorized to describe topic {topic}: grant Describe on it")
             if error.code() == KafkaError.TOPIC_EXCEPTION:
                 raise CovenantError(f'"{topic}" is not a valid topic name')
             self._admin.poll(0.05)
-            if time.monotonic() > deadline or self._troubles.keys() & _ADVICE.keys():
+            if time.monotonic() > deadline or self._clients.troubles.copy().keys() & _ADVICE.keys():
                 # These clients are polled too seldom for a `BrokerLossWatch`, and new ones cost little.
-                self._needs_reconnect = True
+                self._clients.worn = True
                 if error.code() in _ABSENT:
                     raise UnavailableError(
                         f"a broker does not know topic {topic}, or not all of its partitions: "
@@ -306,14 +301,13 @@ class Cluster(AbstractContextManager["Cluster"]):
                 raise UnavailableError(self._explain(error))
 
     def _explain(self, error: KafkaError) -> str:
-        troubles, self._troubles = self._troubles, {}
+        troubles = self._clients.troubles.copy()
         code = next((code for code in _ADVICE if code in troubles), next(iter(troubles), None))
         advice = _ADVICE.get(code or 0, "no answer. Check --brokers, the network and security.protocol")
         detail = self.connection.scrub(error.str() if code is None else troubles[code])
         return f"cannot reach Kafka at {self.connection.brokers}: {advice} ({detail})"
 
-    def _note(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            # In TLS 1.3 a refused client certificate arrives after the handshake, as a transport error.
-            code = KafkaError._SSL if "SSL alert" in error.str() else error.code()
-            self._troubles[code] = error.str()
+
+def topic_names(connection: Connection) -> list[str]:
+    with Cluster(connection, shared=True) as cluster:
+        return cluster.topic_names()

@@ -8,10 +8,12 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from covenant_stream.background import in_background
+from covenant_stream.config.connection import Connection
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.client.broker_loss import BrokerLossWatch
 from covenant_stream.kafka.client.clients import open_client
-from covenant_stream.kafka.client.cluster import READER_GROUP, Cluster
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.query_clients import READER_GROUP
 from covenant_stream.kafka.client.records import Records
 
 READING: Mapping[str, Any] = {
@@ -22,17 +24,31 @@ READING: Mapping[str, Any] = {
     # With "error", a partition that met one could never be sought again.
     "auto.offset.reset": "earliest",
 }
-FETCHING: Mapping[str, Any] = {
-    "fetch.wait.max.ms": 100,
-    "fetch.queue.backoff.ms": 10,
-    "fetch.error.backoff.ms": 100,
-    "queued.min.messages": 30_000,
-    # Also the most that one fetch brings, before it is decompressed.
-    "queued.max.messages.kbytes": 4096,
-}
+_PREFETCH_BYTES = 4 << 20
+_PREFETCH_RECORDS = 30_000
+_FETCH_BYTES = 512 << 10
 
 Ranges = Mapping[int, range]
 """Offsets by partition."""
+
+
+def fetching(connection: Connection, prefetch_bytes: int = _PREFETCH_BYTES) -> dict[str, Any]:
+    """A consumer's default properties, for fetching about this far ahead."""
+    prefetch_bytes = min(prefetch_bytes, _PREFETCH_BYTES)
+    # The client unpacks a whole response at once, whatever its queue holds, and compressed records can
+    # grow fifty times. A broker sends a larger batch all the same, if it is the first.
+    fetch_bytes = min(prefetch_bytes, _FETCH_BYTES)
+    # The client insists that a fetch be no smaller than a message that it could send.
+    message_bytes = connection.properties.get("message.max.bytes", "")
+    return {
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+        "fetch.error.backoff.ms": 100,
+        "queued.min.messages": max(_PREFETCH_RECORDS * prefetch_bytes // _PREFETCH_BYTES, 4000),
+        "queued.max.messages.kbytes": max(prefetch_bytes, 2 * _FETCH_BYTES) >> 10,
+        "fetch.max.bytes": max(fetch_bytes, int(message_bytes) if message_bytes.isdecimal() else 0),
+        "message.max.bytes": 100_000,
+    }
 
 
 def whole_topic(cluster: Cluster, topic: str) -> dict[int, range]:
@@ -75,7 +91,7 @@ class TopicReader(AbstractContextManager["TopicReader"]):
     def _connect(self) -> None:
         self._watch = BrokerLossWatch(self._connection, self._topic)
         fixed = {**READING, **self._watch.properties, "group.id": READER_GROUP}
-        self._consumer = open_client(self._connection, Consumer, FETCHING, fixed)
+        self._consumer = open_client(self._connection, Consumer, fetching(self._connection), fixed)
         self._consumer.assign([TopicPartition(self._topic, each, self._next[each]) for each in self._stops])
 
     def __exit__(self, *_: object) -> None:

@@ -26,8 +26,9 @@ def changelog_name(group: str) -> str:
 class ChangelogTopic:
     """A `Changelog` in Kafka. The runner calls `prepare`, and `ClaimKeeper` calls `restore`."""
 
-    def __init__(self, cluster: Cluster, raw: str, group: str) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, raw: str, group: str, outputs: Cluster | None = None) -> None:
+        """It is on the cluster of the `outputs`, since one producer writes them all."""
+        self._raw_cluster, self._cluster = cluster, outputs or cluster
         self._raw = raw
         self.name = changelog_name(group)
         self.key = b""
@@ -38,8 +39,10 @@ class ChangelogTopic:
         cluster = self._cluster
         retention_ms = window_ms + _SPARE_RETENTION_MS
         settings = {"cleanup.policy": "delete", "retention.ms": str(retention_ms), "retention.bytes": "-1"}
-        raw = cluster.topic(self._raw)
-        cluster.ensure_topic(self.name, raw.partitions, settings, like=raw)
+        raw = self._raw_cluster.topic(self._raw)
+        cluster.ensure_topic(
+            self.name, raw.partitions, settings, like=raw if cluster is self._raw_cluster else None
+        )
         topic = cluster.topic(self.name)
         if topic.compacted:
             raise CovenantError(
@@ -55,8 +58,8 @@ class ChangelogTopic:
         cluster = self._cluster
         if cluster.topic(self.name, "Start the worker again to create it").partitions <= max(starts):
             # The broker that is asked may not have heard of the raw topic's new partitions yet.
-            cluster.grow_topic(self.name, max(cluster.partitions(self._raw), max(starts) + 1))
-        self.key = cluster.topic_id(self._raw).encode()
+            cluster.grow_topic(self.name, max(self._raw_cluster.partitions(self._raw), max(starts) + 1))
+        self.key = self._raw_cluster.topic_id(self._raw).encode()
         ranges = {}
         for partition, start in starts.items():
             first, end = cluster.bounds(self.name, partition)

@@ -49,6 +49,8 @@ class Backlog:
     def __init__(self) -> None:
         self._batches: deque[Records] = deque()
         self._full = False
+        self.share = MAX_CYCLE_BYTES
+        """A lower limit in bytes. It spares the two batches that a route has in hand as it catches up."""
 
     def __bool__(self) -> bool:
         return bool(self._batches)
@@ -64,7 +66,8 @@ class Backlog:
         self._full = bool(batches) and (
             self._full
             or len(batches) > _MAX_BACKLOG_BATCHES
-            or sum(records.size for records in batches) > MAX_CYCLE_BYTES
+            or sum(records.size for records in batches)
+            > (self.share if len(batches) > 2 else MAX_CYCLE_BYTES)
         )
         return self._full
 

@@ -40,12 +40,17 @@ class Dispatcher:
         describe: Callable[[str], Topic],
         raw: str,
         valid: str,
-        dead: str | DeadLetterFile,
+        dead: str | DeadLetterFile | None,
         compressing: bool = False,
+        describe_raw: Callable[[str], Topic] | None = None,
     ) -> None:
-        """`dead` is a topic or a file. While `compressing`, a record over the size limit may still fit."""
+        """`dead` is a topic or a file. While `compressing`, a record over the size limit may still fit.
+
+        Nothing is forwarded if `valid` is empty. `describe_raw` is for a raw topic on another cluster.
+        """
         self._writer = writer
-        self._describe = describe
+        self._describe, self._describe_raw = describe, describe_raw or describe
+        self.raw_partitions = 0
         self._raw, self._valid, self._dead = raw, valid, dead
         self._compressing = compressing
         self._topics: dict[str, Topic] = {}
@@ -54,32 +59,32 @@ class Dispatcher:
         self._refused: dict[PartitionOffset, str] = {}
         self._dead_letter_room: dict[PartitionOffset, int] = {}
 
-    @property
-    def raw_partitions(self) -> int:
-        return self._topics[self._raw].partitions
-
     def refresh_limits(self, now_ms: int) -> None:
         """Learn the topics' partitions and limits afresh."""
-        outputs = [self._valid, self._dead] if isinstance(self._dead, str) else [self._valid]
-        known = self._topics
+        outputs = [name for name in (self._valid, self._dead) if name and isinstance(name, str)]
+        known, raw_partitions = self._topics, self.raw_partitions
         try:
-            self._topics = {name: self._describe(name) for name in [self._raw, *outputs]}
+            raw = self._describe_raw(self._raw)
+            self._topics = {name: self._describe(name) for name in outputs}
         except CovenantError as error:
-            if not known:
+            if not raw_partitions:
                 raise
             # A topic that goes while the route runs may come back, and the other routes need not stop.
             raise UnavailableError(str(error)) from error
-        self._refreshed_ms = now_ms
+        self._refreshed_ms, self.raw_partitions = now_ms, raw.partitions
         for name in outputs:
             self._writer.fit_batches(self._topics[name].max_bytes)
             if self._topics[name].partitions != self.raw_partitions:
                 self._writer.spread_by_key(name, self._topics[name].partitions)
-        if any(self._topics[name].partitions != topic.partitions for name, topic in known.items()):
+        grown = any(self._topics[name].partitions != topic.partitions for name, topic in known.items())
+        if grown or raw_partitions not in (0, raw.partitions):
             # The producer would refuse the new partitions until its own next look at the cluster.
             self._writer.renew()
 
     def refusals(self, records: Records, now_ms: int) -> dict[int, str]:
         """The records that cannot go to the validated topic, with the reasons."""
+        if not self._valid:
+            return {}
         refused = self._beyond_limits(records, now_ms)
         if refused and now_ms - self._refreshed_ms > _LIMITS_TRUSTED_MS:
             self.refresh_limits(now_ms)
@@ -107,6 +112,8 @@ class Dispatcher:
         self._dead_letter_room.clear()
 
     def forward(self, records: Records, verdicts: Sequence[Verdict]) -> None:
+        if not self._valid:
+            return
         timestamps = records.timestamps
         if not all(timestamps):
             # The client reads 0 as "now"; 1 ms is the nearest that it can write.
@@ -120,8 +127,8 @@ class Dispatcher:
 
     def warn_if_past_retention(self, records: Records, verdicts: Sequence[Verdict], now_ms: int) -> None:
         """Once only. A forwarded record keeps its timestamp, and retention counts from that."""
-        topic = self._topics[self._valid]
-        if self._warned_of_retention or topic.retention_ms is None:
+        topic = self._topics.get(self._valid)
+        if topic is None or self._warned_of_retention or topic.retention_ms is None:
             return
         earliest = now_ms - topic.retention_ms
         if min(records.timestamps) >= earliest or not _expires_by_our_timestamps(topic):
@@ -141,7 +148,7 @@ class Dispatcher:
     def dead_letters(
         self, records: Records, verdicts: Sequence[Verdict], envelopes: EnvelopeWriter, now_ms: int
     ) -> list[Outgoing]:
-        if not verdicts:
+        if not verdicts or self._dead is None:
             return []
         if not isinstance(self._dead, str):
             placed = ((each, self._source(records, each.index)) for each in verdicts)
@@ -152,7 +159,7 @@ class Dispatcher:
     def send_dead_letters(self, letters: Sequence[Outgoing]) -> None:
         if isinstance(self._dead, str):
             self._writer.write(self._dead, letters)
-        elif letters:
+        elif letters and self._dead:
             self._dead.write([envelope for envelope, *_ in letters if envelope])
             self._dead.sync()
 

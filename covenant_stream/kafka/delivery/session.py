@@ -52,6 +52,7 @@ from covenant_stream.kafka.delivery.setbacks import Setbacks
 from covenant_stream.kafka.delivery.writers import Writer
 
 _POLL_SECONDS = 0.1
+_JOINING_POLL_SECONDS = 0.5
 _TURN_SECONDS = 1.0
 _HANDOVER_SECONDS = 5.0
 
@@ -142,6 +143,7 @@ class Session:
         self._setbacks = Setbacks(clock)
         self._assignment = Assignment(source, gate, dispatcher, self._backlog, self._setbacks, clock)
         self.pace = Pace(clock)
+        self._idle_seconds = _POLL_SECONDS
         self.joined = False
         self.consumer_renewals = 0
 
@@ -169,6 +171,10 @@ class Session:
         self._hand_over(commit=True)
         self._assignment.reload()
         self._assignment.claims = claims
+
+    def economise(self, backlog_bytes: int, idle_seconds: float) -> None:
+        """For one route among many: hold less, and wake less often while there is nothing to do."""
+        self._backlog.share, self._idle_seconds = backlog_bytes, max(idle_seconds, _POLL_SECONDS)
 
     def turn(self, draining: bool = False) -> None:
         """Do what can be done now. While `draining`, only finish the open cycle."""
@@ -291,7 +297,7 @@ class Session:
             return 0.0
         if self._cycle:
             return min(max(self._cycle.due_at - now, 0.0), _POLL_SECONDS)
-        return _POLL_SECONDS
+        return self._idle_seconds if self.joined else min(self._idle_seconds, _JOINING_POLL_SECONDS)
 
     def _due(self) -> bool:
         cycle = self._cycle

@@ -1,6 +1,7 @@
 """The raw topic, read as one member of a consumer group."""
 
 import logging
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,10 @@ from covenant_stream.errors import CovenantError, Pending, UnavailableError
 from covenant_stream.kafka.client.broker_loss import BrokerLossWatch
 from covenant_stream.kafka.client.clients import error_of, is_denial, open_client
 from covenant_stream.kafka.client.cluster import Cluster
-from covenant_stream.kafka.client.reader import FETCHING, READING, check_read_error, split_events
+from covenant_stream.kafka.client.reader import READING, check_read_error, fetching, split_events
 from covenant_stream.kafka.client.records import Records, first_offsets
 from covenant_stream.kafka.delivery.commit_note import CommitNote
+from covenant_stream.kafka.delivery.memory_budget import MemoryBudget
 from covenant_stream.kafka.delivery.ports import Checkpoint, Checkpoints, Interrupted, Member
 from covenant_stream.kafka.delivery.topic_identity import TopicIdentity
 
@@ -22,14 +24,26 @@ log = logging.getLogger(__name__)
 
 _BATCH_RECORDS = 2000
 _GATHER_SECONDS = 0.003
-_DEFAULTS = {**FETCHING, "session.timeout.ms": 20_000, "heartbeat.interval.ms": 1000}
+_DEFAULTS = {"session.timeout.ms": 20_000, "heartbeat.interval.ms": 1000}
+_AMONG_MANY = {"fetch.wait.max.ms": 2000, "heartbeat.interval.ms": 3000}
+"""An idle route costs what its requests do. A fetch still ends as soon as a record arrives."""
+_RECORD_OVERHEAD = 256
+_NEXT_IN_LINE_SECONDS = 0.05
+_IN_LINE_SECONDS = 0.5
+_LAG_TRUSTED_SECONDS = 15.0
 
 
 class GroupSource:
     """A `Source` that owns the consumer. It keeps its own positions, and seeks after a pause or rebalance."""
 
     def __init__(
-        self, cluster: Cluster, raw: TopicIdentity, valid: str, group: str, on_expired: Callable[[int], None]
+        self,
+        cluster: Cluster,
+        raw: TopicIdentity,
+        valid: str,
+        group: str,
+        on_expired: Callable[[int], None],
+        budget: MemoryBudget,
     ) -> None:
         """`on_expired` is told how many records retention deleted before they were read."""
         self._cluster = cluster
@@ -41,13 +55,19 @@ class GroupSource:
         self._went_back: set[int] = set()
         self._rebalanced = self._quiet = False
         self._drained: set[int] = set()
+        self._started_at: dict[int, int | None] = {}
+        self._budget = budget
+        self._lags: dict[int, int] = {}
+        self._lags_trusted_until: dict[int, float] = {}
+        self._record_bytes = _RECORD_OVERHEAD
+        self.awaits_turn = False
         self.troubled = False
         """Whether the client has complained of its connections. Whoever finds the cluster well clears it."""
         self._connect()
 
     def _connect(self) -> None:
         self._commit_error: KafkaError | None = None
-        self._watch = BrokerLossWatch(self._cluster.connection, self._topic)
+        self._watch = BrokerLossWatch(self._cluster.connection, self._topic, self._budget.crowded)
         fixed = {
             **READING,
             **self._watch.properties,
@@ -56,7 +76,13 @@ class GroupSource:
             "error_cb": self._complain,
             "on_commit": self._note_commit,
         }
-        self._consumer = open_client(self._cluster.connection, Consumer, _DEFAULTS, fixed)
+        connection, budget = self._cluster.connection, self._budget
+        defaults = {
+            **fetching(connection, budget.share),
+            **_DEFAULTS,
+            **(_AMONG_MANY if budget.crowded else {}),
+        }
+        self._consumer = open_client(connection, Consumer, defaults, fixed)
 
     @property
     def idle(self) -> set[int]:
@@ -87,13 +113,17 @@ class GroupSource:
         )
 
     def close(self) -> None:
+        self._budget.leave(self)
         self._consumer.close()
 
     def poll(self, seconds: float, flowing: bool) -> Records:
         if self._watch.loss:
             log.warning("%s: %s; connecting afresh", self._topic, self._watch.loss)
             self.renew()
-        self._steer(flowing)
+        self.awaits_turn = self._must_wait(flowing)
+        if self.awaits_turn:
+            seconds = min(seconds, _NEXT_IN_LINE_SECONDS if self._budget.is_next(self) else _IN_LINE_SECONDS)
+        self._steer(flowing and not self.awaits_turn)
         self._rebalanced = False
         # `consume` waits to fill its batch, so a quiet topic is asked for one record, which ends the wait.
         if self._quiet:
@@ -102,7 +132,7 @@ class GroupSource:
             messages = self._consumer.consume(_BATCH_RECORDS, min(seconds, _GATHER_SECONDS))
         self._quiet = not messages and seconds > 0
         if messages or (self._next and not self.troubled):
-            self._raw.confirm_if_due(busy=bool(messages))
+            self._raw.confirm_if_due(bool(messages), self._budget.crowded)
         messages, events = split_events(messages)
         if self._rebalanced:
             # The batch may hold records from before the rebalance; they are fetched again.
@@ -119,6 +149,8 @@ class GroupSource:
         if sum(end - self._next[partition] for partition, end in records.ends.items()) > len(records):
             self._report_expired(records)
         self._next.update(records.ends)
+        if self._budget.crowded:
+            self._note_lags(records)
         return records
 
     def checkpoints(self, partitions: Collection[int]) -> dict[int, Checkpoint]:
@@ -137,13 +169,18 @@ class GroupSource:
                 f"If it was deleted and made again, run: {self._reset_command(self._topic)}. If the topic "
                 "and its offsets were copied from another cluster, use --to-current for --to-earliest"
             )
-        return {
+        self._started_at |= {each.partition: CommitNote.read(each.metadata).started_at for each in found}
+        checkpoints = {
             each.partition: Checkpoint(
                 each.offset if each.offset >= 0 else self._cluster.bounds(self._topic, each.partition)[0],
                 each.metadata or "",
             )
             for each in found
         }
+        # So that a route that starts far behind waits for its turn before its first fetch.
+        for number, checkpoint in checkpoints.items() if self._budget.crowded else ():
+            self._lags[number] = self._cluster.bounds(self._topic, number)[1] - checkpoint.offset
+        return checkpoints
 
     def start(self, partition: int, offset: int) -> None:
         self._next[partition] = offset
@@ -151,6 +188,7 @@ class GroupSource:
     def stop(self, partitions: Collection[int]) -> None:
         for partition in partitions:
             self._next.pop(partition, None)
+            self._lags.pop(partition, None)
         self._pause()
 
     def commit(self, checkpoints: Checkpoints) -> None:
@@ -179,7 +217,12 @@ class GroupSource:
         """Where the partition ends: as last fetched, or else by asking."""
         if partition in self._fetching:
             return max(self._cached_bounds(partition)[1], self._next[partition])
-        return self._cluster.bounds(self._topic, partition)[1]
+        if self.awaits_turn and time.monotonic() < self._lags_trusted_until.get(partition, 0):
+            return self._next[partition] + self._lags.get(partition, 0)
+        end = self._cluster.bounds(self._topic, partition)[1]
+        self._lags[partition] = end - self._next[partition]
+        self._lags_trusted_until[partition] = time.monotonic() + _LAG_TRUSTED_SECONDS
+        return end
 
     def _lose(self, partitions: list[TopicPartition]) -> None:
         self._member.lost(self._note_rebalance("lost", partitions))
@@ -190,6 +233,22 @@ class GroupSource:
         self._connect()
         in_background(old.close)
         self.join(self._member)
+
+    def _must_wait(self, flowing: bool) -> bool:
+        """Whether the route is too far behind to fetch within its share of memory, and has no turn."""
+        budget = self._budget
+        if flowing and budget.crowded and sum(self._lags.values()) * self._record_bytes > 4 * budget.share:
+            return not budget.has_turn(self)
+        budget.leave(self)
+        return False
+
+    def _note_lags(self, records: Records) -> None:
+        if records:
+            self._record_bytes = records.size // len(records) + _RECORD_OVERHEAD
+        for number, end in records.ends.items():
+            self._lags[number] = max(self._cached_bounds(number)[1] - end, 0)
+        # What lies behind an open transaction cannot be fetched yet.
+        self._lags.update(dict.fromkeys(self._drained, 0))
 
     def _steer(self, flowing: bool) -> None:
         if not flowing or self._went_back & self._fetching:
@@ -303,6 +362,8 @@ class GroupSource:
         self._raw.confirm()
         offsets = []
         for partition, (offset, metadata) in checkpoints.items():
-            note = CommitNote.read(metadata)._replace(topic_id=self._raw.id, valid=self._valid)
+            note = CommitNote.read(metadata)._replace(
+                topic_id=self._raw.id, valid=self._valid, started_at=self._started_at.get(partition)
+            )
             offsets.append(TopicPartition(self._topic, partition, offset, note.text))
         return offsets

@@ -10,6 +10,7 @@ _NO_ID = "A" * 22
 """What a broker without topic ids gives for every topic."""
 _BUSY_SECONDS = 1.0
 _QUIET_SECONDS = 5.0
+_SELDOM_SECONDS = 30.0
 
 
 class TopicIdentity:
@@ -37,8 +38,9 @@ class TopicIdentity:
                 "topic is committed: start the worker again, and it judges that topic from its start"
             )
 
-    def confirm_if_due(self, busy: bool) -> None:
+    def confirm_if_due(self, busy: bool, seldom: bool) -> None:
         """An early warning, which an outage can skip. Only `confirm` makes it safe to commit."""
-        if time.monotonic() - self._asked_at > (_BUSY_SECONDS if busy else _QUIET_SECONDS):
+        quiet_seconds = _SELDOM_SECONDS if seldom else _QUIET_SECONDS
+        if time.monotonic() - self._asked_at > (_BUSY_SECONDS if busy else quiet_seconds):
             with suppress(UnavailableError):
                 self.confirm()

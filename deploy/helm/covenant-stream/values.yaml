@@ -11,10 +11,11 @@ replicas: 1
 config:
   brokers: ""
   delivery: exactly-once
+  on_route_failure: isolate
   log_format: json
   routes: []
 
-# Contracts by file name, such as --set-file 'contracts.orders\.yaml=contracts/orders.yaml'.
+# Contracts and the files that they import, by path, such as --set-file 'contracts.orders\.yaml=contracts/orders.yaml'.
 contracts: {}
 # Or the name of your own ConfigMap of contract files.
 contractsConfigMap: ""

@@ -2,7 +2,8 @@ import pytest
 
 from covenant_stream.config.connection import Connection
 from covenant_stream.errors import UnavailableError
-from covenant_stream.kafka.client.cluster import READER_GROUP, Cluster
+from covenant_stream.kafka.client.cluster import Cluster
+from covenant_stream.kafka.client.query_clients import READER_GROUP
 from covenant_stream.kafka.client.reader import TopicReader, most_recent, whole_topic
 from tests.support.kafka_client import Topics, unique_name
 

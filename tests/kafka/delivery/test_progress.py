@@ -77,7 +77,7 @@ def test_a_quota_slows_a_route_and_repeats_at_most_one_cycle(strict_kafka, start
 
 SLOW_JUDGE = """
 import time
-from covenant_stream.stream.gate import Gate
+from covenant_stream.gate.gate import Gate
 judge = Gate.judge
 def slowly(gate, batch):
     time.sleep(0.011 * sum(payload.endswith(b"\\t") for payload in batch.payloads))

@@ -94,6 +94,8 @@ def test_a_group_with_format_1_metadata_goes_on_and_gets_the_topic_id(kafka, nam
     [
         ("format 1", CommitNote(claims_from=1)),
         ("format 2", CommitNote("q1Sh+9/ISia8zwCjWH3cRw", "orders", 1)),
+        ("format 3", CommitNote("q1Sh+9/ISia8zwCjWH3cRw", "orders", 1, 7)),
+        ("format 3 observing", CommitNote("q1Sh+9/ISia8zwCjWH3cRw", "")),
         ("format 2 without claims", CommitNote("q1Sh+9/ISia8zwCjWH3cRw", "orders")),
     ],
 )

@@ -7,6 +7,7 @@ groups:
           sum by (namespace, job, contract, topic) (rate(covenant_records_total{outcome="blocked"}[5m]))
             / sum by (namespace, job, contract, topic) (rate(covenant_records_total{outcome!="tombstone"}[5m]))
             > 0.1
+            unless on (namespace, job, topic) covenant_route_observing
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -49,7 +50,7 @@ groups:
           summary: "{{ $labels.instance }} is not ready to judge {{ $labels.topic }}."
           runbook: |
             /readyz names the cause, such as Kafka, the schema registry, a deleted topic or a write that keeps failing.
-            Mend that, and the worker resumes by itself. Records wait in the raw topic.
+            Mend that, and the route resumes by itself. Records wait in the raw topic.
 
       # A deleted pod leaves no `up` series, so the second half looks for a route that has vanished.
       - alert: CovenantWorkerDown
@@ -59,6 +60,7 @@ groups:
               group by (namespace, job, topic) (last_over_time(covenant_route_ready[1h]))
                 unless group by (namespace, job, topic) (covenant_route_ready)
                 unless on (namespace, job) up == 0
+                unless on (namespace, job, topic) last_over_time(covenant_route_state{state="removed"}[1h])
             )
         for: 5m
         labels: {severity: critical}
@@ -66,7 +68,7 @@ groups:
           summary: No worker answers for {{ or $labels.instance $labels.topic }}.
           runbook: |
             Read the last lines of the worker's log, and check whether it was killed for memory.
-            Records wait in the raw topic. For a route that was removed on purpose, this ends after an hour.
+            Records wait in the raw topic. If the worker was removed on purpose, this ends after an hour.
 
       - alert: CovenantContractReloadFailed
         expr: min by (namespace, job, contract) (covenant_contract_last_reload_successful) == 0
@@ -77,6 +79,25 @@ groups:
           runbook: |
             The log gives the reason, and so does `covenant validate` on the file.
             Fix or revert the file soon, since a worker that restarts cannot start on a broken one.
+
+      - alert: CovenantConfigRefused
+        expr: min by (namespace, job, file) (covenant_config_applied) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Some or all of {{ $labels.file }} was refused.
+          runbook: |
+            /routes and the log give the reason, and so does `covenant validate` on the file.
+            Its last good routes run on. Fix or revert it soon, since a worker that restarts does not know them.
+
+      - alert: CovenantTopicNotGuarded
+        expr: group by (namespace, job, topic) (covenant_route_state{state="no_contract"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }} matches a pattern, but has no contract."
+          runbook: |
+            /routes names the file that is expected. Add it, or narrow the pattern. Records wait in the raw topic.
 
       - alert: CovenantUniqueKeysEvictedEarly
         expr: sum by (namespace, job, contract, topic) (increase(covenant_unique_evicted_early_total[15m])) > 0

@@ -23,6 +23,26 @@ labels:
   {{- end }}
 {{- end }}
 
+{{/* The files of `contracts` by folder, as JSON. A ConfigMap's keys cannot hold a slash. */}}
+{{- define "covenant.folders" -}}
+{{- $folders := dict }}
+{{- range $path, $text := .Values.contracts }}
+{{- if not (kindIs "string" $text) }}
+{{- fail (printf "contracts.%s must be a file's text. With --set-file, put a backslash before the dot in the file's name" $path) }}
+{{- end }}
+{{- if not (regexMatch "^([A-Za-z0-9_-][A-Za-z0-9._-]*/)*[A-Za-z0-9_-][A-Za-z0-9._-]*$" $path) }}
+{{- fail (printf "contracts.%s must be a path such as common/money.yaml, from the folder that holds all the files" $path) }}
+{{- end }}
+{{- $_ := set $folders (dir $path) (set (get $folders (dir $path) | default dict) (base $path) $text) }}
+{{- end }}
+{{- toJson $folders }}
+{{- end }}
+
+{{/* Names a folder's ConfigMap and its volume. */}}
+{{- define "covenant.folderName" -}}
+contracts{{ if ne . "." }}-{{ sha256sum . | trunc 8 }}{{ end }}
+{{- end }}
+
 {{- define "covenant.config" -}}
 {{- $config := .Values.config -}}
 {{- if not $config.routes }}
@@ -36,7 +56,7 @@ labels:
 {{- fail "config.brokers is empty: give the Kafka brokers as HOST:PORT" }}
 {{- end }}
 {{- $contract := or $route.contract $config.contract "" }}
-{{- if not (or $.Values.contractsConfigMap (hasKey $.Values.contracts $contract)) }}
+{{- if not (or $.Values.contractsConfigMap (contains "{" $contract) (hasKey $.Values.contracts $contract)) }}
 {{- fail (printf "config.routes[%d]: the contract %q is not in contracts: add it with --set-file, or set contractsConfigMap" $number $contract) }}
 {{- end }}
 {{- end -}}

@@ -5,19 +5,15 @@ metadata:
 data:
   covenant-worker.yaml: |
     {{- include "covenant.config" . | nindent 4 }}
-{{- with .Values.contracts }}
+{{- if not .Values.contractsConfigMap }}
+{{- range $folder, $files := merge (include "covenant.folders" . | fromJson) (dict "." dict) }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "covenant.metadata" (list $ "-contracts" nil) | nindent 2 }}
-data:
-  {{- range $name, $text := . }}
-  {{- if not (kindIs "string" $text) }}
-  {{- fail (printf "contracts.%s must be a file's text. With --set-file, put a backslash before the dot in the file's name" $name) }}
-  {{- end }}
-  {{ $name | quote }}: {{ $text | toJson }}
-  {{- end }}
+  {{- include "covenant.metadata" (list $ (printf "-%s" (include "covenant.folderName" $folder)) nil) | nindent 2 }}
+data: {{ toJson $files }}
+{{- end }}
 {{- end }}
 {{- if .Values.grafanaDashboard.enabled }}
 ---

@@ -1,4 +1,5 @@
 {{- $name := include "covenant.name" . -}}
+{{- $folders := omit (include "covenant.folders" . | fromJson) "." | keys | sortAlpha -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -22,8 +23,8 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
-        # A changed config restarts the workers. A changed contract does not: they reload it.
-        checksum/config: {{ include "covenant.config" . | sha256sum | quote }}
+        # These settings restart the workers. They reload routes and contracts by themselves.
+        checksum/config: {{ pick .Values.config "log_format" "memory_budget_mb" | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -44,6 +45,8 @@ spec:
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [worker, --config, /etc/covenant/covenant-worker.yaml]
+          # A contract may import from anywhere below the working directory.
+          workingDir: /etc/covenant
           env:
             - {name: COVENANT_HTTP, value: "0.0.0.0:9464"}
             {{- with .Values.env }}
@@ -75,6 +78,9 @@ spec:
           volumeMounts:
             # No subPath: Kubernetes would never update the contracts.
             - {name: settings, mountPath: /etc/covenant, readOnly: true}
+            {{- range $folders }}
+            - {name: {{ include "covenant.folderName" . }}, mountPath: {{ printf "/etc/covenant/%s" . | quote }}, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
             {{- if .Values.credentials.fileSecret }}
             - {name: secrets, mountPath: /etc/covenant-secrets, readOnly: true}
@@ -86,6 +92,10 @@ spec:
             sources:
               - configMap: {name: {{ $name }}-config}
               - configMap: {name: {{ .Values.contractsConfigMap | default (printf "%s-contracts" $name) | quote }}}
+        {{- range $folders }}
+        - name: {{ include "covenant.folderName" . }}
+          configMap: {name: {{ $name }}-{{ include "covenant.folderName" . }}}
+        {{- end }}
         - name: tmp
           emptyDir: {sizeLimit: 64Mi}
         {{- with .Values.credentials.fileSecret }}

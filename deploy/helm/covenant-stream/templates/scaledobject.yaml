@@ -15,6 +15,9 @@ spec:
     {{- if not $route.group }}
     {{- fail (printf "config.routes[%d] needs a group for autoscaling. To keep its offsets, name the one in use: covenant-gate.<contract id>.<from>" $number) }}
     {{- end }}
+    {{- if contains "{" $route.from }}
+    {{- fail (printf "config.routes[%d] is a pattern, but autoscaling needs each topic's name" $number) }}
+    {{- end }}
     {{- /* KEDA runs in a namespace of its own, where a Service's bare name means nothing. */}}
     {{- $brokers := list }}
     {{- range join "," $route.brokers | nospace | splitList "," }}
@@ -23,7 +26,7 @@ spec:
     - type: kafka
       metadata:
         bootstrapServers: {{ join "," $brokers | quote }}
-        consumerGroup: {{ $route.group | quote }}
+        consumerGroup: {{ printf "%s%s" (toString $route.group) (eq (toString $route.observe) "true" | ternary ".observe" "") | quote }}
         topic: {{ $route.from | quote }}
         lagThreshold: {{ $scaling.lagPerReplica | int64 | quote }}
         offsetResetPolicy: earliest
