@@ -23,8 +23,10 @@ from tests.support.cli import covenant
 from tests.support.contracts import sampling_contract
 from tests.support.tables import as_csv, as_ndjson, faults
 
-DESCRIPTIVE = {"closed", "deprecated", "description", "semantics", "steward", "unit"}
+DESCRIPTIVE = {"closed", "deprecated", "description", "semantics", "steward", "tags", "unit"}
 """Terms that no verdict depends on."""
+WRITTEN_OUT = {"use", "allowed_from"}
+"""The parser replaces these by other terms, so no judge sees them."""
 EDGE = 2**63
 INSTANTS = [
     "2024-01-01T00:00:00Z",
@@ -297,7 +299,7 @@ def test_formats_and_the_library_find_the_same_violations(tmp_path, monkeypatch)
     }
     assert cleared > 1000
     # A new type or term fails here until the generator draws on it.
-    assert {*FIELD_TYPES, *FIELD_KEYS} - drawn == DESCRIPTIVE | {"same_as"}, (
+    assert {*FIELD_TYPES, *FIELD_KEYS} - drawn == DESCRIPTIVE | WRITTEN_OUT | {"same_as"}, (
         "only keys and headers take same_as"
     )
 
