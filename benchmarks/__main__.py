@@ -16,6 +16,7 @@ SUITES = (
     "avro",
     "debezium",
     "worker",
+    "routes",
     "memory",
     "window",
     "audit",

@@ -6,6 +6,7 @@ from covenant_stream.config.validation import check_config, is_worker_config
 from covenant_stream.config.worker import all_routes, chosen_routes, load_worker
 from covenant_stream.errors import CovenantError
 from tests.config.test_settings import FLAGS, load, problem
+from tests.support.cli import covenant
 from tests.support.kafka_orders import ORDERS
 
 
@@ -86,3 +87,14 @@ routes:
     assert [(each.line, each.level) for each in checked.findings] == [each[:2] for each in expected]
     for finding, (_, _, words) in zip(checked.findings, expected, strict=True):
         assert words in finding.message
+
+
+def test_validate_takes_a_config_or_a_folder_of_them(tmp_path):
+    for team in "ab":
+        route = f"{{from: raw, to: {team}, dlq_topic: dead, contract: {ORDERS}}}"
+        (tmp_path / f"{team}.yaml").write_text(f"brokers: 127.0.0.1:1\nroutes: [{route}]")
+    alone = covenant("validate", tmp_path / "b.yaml", ORDERS)
+    assert (alone.returncode, alone.stdout.count(b"OK ")) == (0, 2)
+    together = covenant("validate", "--config", tmp_path)
+    assert together.returncode == 1
+    assert b"b.yaml:2: error: routes[0]: two routes of one worker cannot share" in together.stdout

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from covenant_stream.cli.flags import allow_unenforced_flag, format_flag
+from covenant_stream.cli.flags import FILE_OR_FOLDER, allow_unenforced_flag, format_flag
 from covenant_stream.contract.documents import parse_document, read_source
 from covenant_stream.contract.findings import ContractError, Finding
 from covenant_stream.contract.loading import lint_contract
@@ -18,26 +18,38 @@ from covenant_stream.errors import CovenantError
 Examples:
   covenant validate contracts/orders.yaml
   covenant validate contracts --format json
+  covenant validate worker.yaml
 """
 )
-@click.argument(
-    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, path_type=Path)
-)
+@click.argument("paths", metavar="PATH...", nargs=-1, type=FILE_OR_FOLDER)
+@click.option("--config", type=FILE_OR_FOLDER, help="A worker's config file, or a folder of them.")
 @allow_unenforced_flag
 @format_flag("human", "json")
-def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str) -> int:
+def command(paths: tuple[Path, ...], config: Path | None, allow_unenforced: bool, output_format: str) -> int:
     """Report everything that is wrong with contracts, and run their examples.
 
     A PATH is a file or a folder. Exits 1 if a contract cannot be enforced or an example is wrong, and 2 if a
-    file does not have a contract's shape.
+    file does not have a contract's shape. A worker's config is checked with its contracts and topic names,
+    and exits 1 for any error.
     """
+    from covenant_stream.config.validation import check_config, is_worker_config
+
+    if not (paths or config):
+        raise click.UsageError("Missing argument 'PATH...'.")
+    configs = [*filter(None, [config]), *filter(is_worker_config, paths)]
+    paths = tuple(path for path in paths if path not in configs)
+    checked = [each for path in configs for each in check_config(path)]
     results = [(str(path), *_lint(path, allow_unenforced)) for given in paths for path in _files(given)]
     contracts = [contract for _, contract, _ in results if contract]
     results += [(source, None, found) for path in paths for source, found in _manifests(path, contracts)]
     malformed = [(source, found) for source, _, found in results if any(one.malformed for one in found)]
     if output_format == "json":
-        click.echo(as_json([_as_entry(source, one) for source, _, found in results for one in found]))
+        click.echo(
+            as_json([_as_entry(source, one) for source, _, found in [*checked, *results] for one in found])
+        )
     else:
+        for source, routes, found in checked:
+            click.echo(_describe_config(source, routes, found))
         for source, contract, found in results:
             if (source, found) not in malformed:
                 click.echo(_describe(source, contract, found))
@@ -45,7 +57,8 @@ def command(paths: tuple[Path, ...], allow_unenforced: bool, output_format: str)
         raise click.ClickException(
             "\n".join(str(ContractError(source, found)) for source, found in malformed)
         )
-    return 0 if all(contract for _, contract, _ in results) else 1
+    sound = not any(one.level == "error" for each in checked for one in each.findings)
+    return 0 if sound and all(contract for _, contract, _ in results) else 1
 
 
 def _manifests(path: Path, contracts: list[Contract]) -> Iterator[tuple[str, list[Finding]]]:
@@ -110,6 +123,13 @@ def _describe(source: str, contract: Contract | None, findings: list[Finding]) -
         verdict = f"OK {contract.id} v{contract.version} — {remarks}."
         findings = [*findings, *_notes_on_speed(contract)]
     return "\n".join([*(finding.describe(source) for finding in findings), printable(verdict)])
+
+
+def _describe_config(source: str, routes: int, findings: list[Finding]) -> str:
+    if any(finding.level == "error" for finding in findings):
+        return _describe(source, None, findings)
+    verdict = printable(f"OK {source} — {counted(routes, 'route')}.")
+    return "\n".join([*(finding.describe(source) for finding in findings), verdict])
 
 
 def _notes_on_speed(contract: Contract) -> list[Finding]:
