@@ -45,7 +45,9 @@ class LetterReading:
         self._rewriters: dict[str | None, Rewriter | None] = {}
         paths = [settings["contract"]] if settings["contract"] else []
         if settings["config"] and not settings["file"]:
-            routes = chosen_routes(given(settings))
+            from covenant_stream.kafka.client.cluster import topic_names
+
+            routes = chosen_routes(given(settings), topic_names)
             paths += [path for route in routes for path in (route.gate.contract, *route.gate.also_accept)]
             self._decoding: dict[str | None, DecodingOptions] = {route.raw: route.gate for route in routes}
             places = [

@@ -44,6 +44,9 @@ def test_latest_skips_once_and_never_in_a_partition_added_later(kafka):
     kafka.produce(topics.raw, [{"value": order(2 + number), "partition": number} for number in (0, 1)])
     assert "skips" not in run_to_end(topics, "--start-at", "latest").err
     assert sorted(kafka.values(topics.valid)) == [order(2), order(3)]
+    audit = covenant("audit", "-c", ORDERS, *topics.flags, "--format", "json", timeout=120)
+    [report] = json.loads(audit.stdout)
+    assert [report[key] for key in ("clean", "records", "skipped")] == [True, 2, 2]
     consumer = kafka.consumer({"group.id": topics.group})
     stored = consumer.committed([TopicPartition(topics.raw, number) for number in (0, 1)], 60)
     consumer.close()
@@ -94,3 +97,10 @@ def test_outputs_go_to_another_cluster_under_the_same_name(kafka, kafka_jars, tm
         assert [each["violations"][0]["rule"] for each in letters] == ["min", "unique"]
         assert other.values("trail")
         assert not kafka.partitions(route[9])
+        audit = covenant("audit", *route, timeout=120)
+        assert b"3 committed records: 1 forwarded, 2 blocked" in audit.stdout
+        assert audit.returncode == 0
+        (lenient := tmp_path / "lenient.yaml").write_text(ORDERS.read_text().replace("min: 0", "min: -9"))
+        replay = covenant("dlq", "replay", "-c", lenient, *route[2:], "--execute", timeout=120)
+        assert replay.returncode == 0, replay.err
+        assert kafka.values(raw).count(bad_order(1)) == 2

@@ -37,10 +37,17 @@ def command(**settings: Any) -> int:
     from covenant_stream.config.worker import chosen_routes
     from covenant_stream.contract.loading import load_contract
     from covenant_stream.kafka.audit.run import audit_route
+    from covenant_stream.kafka.client.cluster import topic_names
 
     tune_for_throughput()
     reports = []
-    for route in chosen_routes(given(settings)):
+    routes = chosen_routes(given(settings), topic_names)
+    if all(route.observe for route in routes):
+        raise click.ClickException("a route under --observe forwards nothing, so there is nothing to audit")
+    for route in routes:
+        if route.observe:
+            click.echo(f"covenant: skipped {route.raw}: it is only observed", err=True)
+            continue
         group = route.group_for(load_contract(route.gate.contract, allow_unenforced=True).id)
         reports.append(audit_route(route, group, settings["limit"], settings["allow_duplicates"]))
         if settings["output_format"] == "human":
@@ -56,5 +63,7 @@ for _flag in command.params:
         "commit_interval_ms",
         "create_topics",
         "exit_at_end",
+        "start_at",
+        "on_route_failure",
     ):
         _flag.hidden = True

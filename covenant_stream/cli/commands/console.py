@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covenant_stream.cli.catalog import consumers_flag
-from covenant_stream.cli.flags import FILE, Parsed, Sectioned, given, option
+from covenant_stream.cli.flags import FILE, FILE_OR_FOLDER, Parsed, Sectioned, given, option
 from covenant_stream.cli.flags.gate import cluster_flags
 from covenant_stream.config.settings import ADDRESS
 
@@ -32,7 +32,7 @@ Examples:
 @cluster_flags
 @option("--dlq-topic", metavar="TOPIC", multiple=True, help="A dead-letter topic. Repeatable.")
 @option("--metrics", metavar="URL", multiple=True, help="A worker's metrics. Repeat it for each worker.")
-@option("--config", type=FILE, help="A worker's config file: shows all of its routes.")
+@option("--config", type=FILE_OR_FOLDER, help="A worker's config file: shows all of its routes.")
 @click.option(
     "--http",
     type=Parsed(ADDRESS),
@@ -72,20 +72,24 @@ def _options(settings: Mapping[str, Any]) -> "ConsoleOptions":
 
         topics = [(connection_of(settings), topic) for topic in settings["dlq_topic"]]
     if settings["config"]:
-        from covenant_stream.config.worker import load_worker
+        from covenant_stream.config.worker import all_routes, load_worker
+        from covenant_stream.kafka.client.cluster import topic_names
 
         worker = load_worker(
             given({name: settings[name] for name in ("config", "brokers", "kafka_config", "kafka")})
         )
-        contracts += [path for route in worker.routes for path in route.gate.also_accept]
-        contracts += [route.gate.contract for route in worker.routes]
-        files += [route.dlq for route in worker.routes if route.dlq]
-        topics += [(route.output_connection, route.dlq_topic) for route in worker.routes if route.dlq_topic]
+        for problem in worker.problems.values():
+            click.echo(f"covenant: skipped {problem}", err=True)
+        routes = all_routes(worker, topic_names)
+        contracts += [path for route in routes for path in route.gate.also_accept]
+        contracts += [route.gate.contract for route in routes]
+        files += [route.dlq for route in routes if route.dlq]
+        topics += [(route.output_connection, route.dlq_topic) for route in routes if route.dlq_topic]
         # Counts come from one kind of source, or the same records would be counted twice.
         if not (metrics or stats) and worker.http:
             metrics = [_local_url(*worker.http)]
         elif not (metrics or stats):
-            stats = [route.stats for route in worker.routes if route.stats]
+            stats = [route.stats for route in routes if route.stats]
     return ConsoleOptions(
         contracts=list(dict.fromkeys(reversed(contracts)))[::-1],
         consumers=settings["consumers"],

@@ -10,7 +10,7 @@ import click
 import orjson
 from click.core import ParameterSource
 
-from covenant_stream.cli.flags import FILE, Sectioned, format_flag, given, option, together
+from covenant_stream.cli.flags import FILE, FILE_OR_FOLDER, Sectioned, format_flag, given, option, together
 from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags, route_flags, verdict_flags
 from covenant_stream.cli.flags.letters import INCLUDABLE, selection_flags, selection_of
 from covenant_stream.cli.render.layout import indented_json
@@ -43,7 +43,9 @@ _reading_flags = together(
     ),
     cluster_flags,
     option("--dlq-topic", metavar="TOPIC", help="The dead-letter topic, in place of FILE."),
-    option("--config", type=FILE, help="A worker's config file: reads the dead letters of its routes."),
+    option(
+        "--config", type=FILE_OR_FOLDER, help="A worker's config file: reads the dead letters of its routes."
+    ),
     option("--from", metavar="TOPIC", help="Only the dead letters of this raw topic."),
     _ledger_flag,
     decoding_flags,

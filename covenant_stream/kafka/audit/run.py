@@ -22,6 +22,7 @@ from covenant_stream.kafka.client.clients import error_of, is_denial, open_clien
 from covenant_stream.kafka.client.cluster import Cluster
 from covenant_stream.kafka.client.reader import READING, Ranges, read_topic, whole_topic
 from covenant_stream.kafka.dead_letter_topic import from_topic, topic_letters
+from covenant_stream.kafka.delivery.commit_note import CommitNote
 
 _COMMITTED_SECONDS = 60.0
 
@@ -29,10 +30,11 @@ _COMMITTED_SECONDS = 60.0
 def audit_route(route: Route, group: str, limit: int, allow_duplicates: bool) -> dict[str, Any]:
     """The report, as JSON."""
     with (
-        Cluster(route.connection) as cluster,
+        Cluster(route.connection, shared=True) as cluster,
+        Cluster(route.output_connection, shared=True) as outputs,
         tempfile.TemporaryDirectory(prefix="covenant-audit-") as folder,
     ):
-        audit = _Audit(cluster, route, group, Path(folder), limit)
+        audit = _Audit(cluster, outputs, route, group, Path(folder), limit)
         with closing(audit.digests):
             audit.read()
         return audit.report(allow_duplicates)
@@ -41,15 +43,21 @@ def audit_route(route: Route, group: str, limit: int, allow_duplicates: bool) ->
 class _Audit:
     """Fixes the topics' ends when it is made. Call `read`, and then `report`."""
 
-    def __init__(self, cluster: Cluster, route: Route, group: str, folder: Path, limit: int) -> None:
-        self._cluster, self._route, self._group = cluster, route, group
-        raw, valid = cluster.topic(route.raw), cluster.topic(route.valid)
+    def __init__(
+        self, cluster: Cluster, outputs: Cluster, route: Route, group: str, folder: Path, limit: int
+    ) -> None:
+        self._cluster, self._outputs, self._route, self._group = cluster, outputs, route, group
+        raw, valid = cluster.topic(route.raw), outputs.topic(route.valid)
         # In this order, while workers run: what is committed has its outputs, and each output its raw record.
-        self._committed = _committed(cluster, group, route.raw, raw.partitions)
-        self._valid = whole_topic(cluster, route.valid)
-        self._dead = whole_topic(cluster, route.dlq_topic) if route.dlq_topic else {}
+        self._committed, started = _committed(cluster, group, route.raw, raw.partitions)
+        self._valid = whole_topic(outputs, route.valid)
+        self._dead = whole_topic(outputs, route.dlq_topic) if route.dlq_topic else {}
         self._letters = self._open_letters()
-        self._raw = whole_topic(cluster, route.raw)
+        held = whole_topic(cluster, route.raw)
+        self._raw = {
+            number: range(max(each.start, started.get(number, 0)), each.stop) for number, each in held.items()
+        }
+        self._skipped = {number: range(each.start, self._raw[number].start) for number, each in held.items()}
         offsets = sum(
             len(each) for ranges in (self._raw, self._valid, self._dead) for each in ranges.values()
         )
@@ -61,13 +69,18 @@ class _Audit:
             *[f"{raw.name} is compacted, so doubled and unexpected records cannot be told"] * raw.compacted,
             *[f"{valid.name} is compacted, so only the last value of each key is due in it"]
             * valid.compacted,
+            *[
+                f"--start-at skipped offsets {offsets.start} to {offsets[-1]} of partition {number}"
+                for number, offsets in self._skipped.items()
+                if offsets
+            ],
         ]
 
     def read(self) -> None:
         cluster, route, digests = self._cluster, self._route, self.digests
         for batch in self._letters:
             self._add_letters(batch)
-        for records in read_topic(cluster, route.valid, self._valid):
+        for records in read_topic(self._outputs, route.valid, self._valid):
             digests.add_outputs(records)
         forgotten_before_ms = self._letters_expired_before()
         for records in read_topic(cluster, route.raw, self._raw):
@@ -76,7 +89,10 @@ class _Audit:
 
     def report(self, allow_duplicates: bool) -> dict[str, Any]:
         route, balance, counts = self._route, self._balance, self.digests.counts
-        raw, valid = self._still_held(route.raw, self._raw), self._still_held(route.valid, self._valid)
+        raw, valid = (
+            _still_held(self._cluster, route.raw, self._raw),
+            _still_held(self._outputs, route.valid, self._valid),
+        )
         retained = RetainedRange(self.digests.rows, raw, valid, self._letters_complete_from())
         for rows in self.digests.rows.buckets(retained.make_earlier_optional):
             balance.add(rows)
@@ -90,6 +106,7 @@ class _Audit:
             "records": counts["records"],
             "forwarded": balance.counts["forwarded"],
             "blocked": counts["blocked"],
+            "skipped": sum(map(len, self._skipped.values())),
             "uncommitted": counts["pending"],
             **{
                 name: balance.counts[name]
@@ -99,7 +116,9 @@ class _Audit:
             "partitions": [
                 {
                     "partition": partition,
-                    "from": min(max(held.start, int(retained.raw[partition])), end),
+                    "from": min(
+                        max(held.start, self._raw[partition].start, int(retained.raw[partition])), end
+                    ),
                     "to": end,
                 }
                 for partition, held in raw.items()
@@ -111,7 +130,7 @@ class _Audit:
     def _open_letters(self) -> Iterable[Letters]:
         route = self._route
         if route.dlq is None:
-            return topic_letters(self._cluster, route.outputs[-1], self._dead)
+            return topic_letters(self._outputs, route.outputs[-1], self._dead)
         # Its end is taken with the first batch, which must come before the raw topic's end is.
         batches = file_letters(route.dlq)
         return chain([next(batches)], batches)
@@ -124,13 +143,6 @@ class _Audit:
             (self._dead_name, partition, offset, 1) for partition, offset in places if partition is not None
         ]
         self._balance.note("unexpected", strays, len(strays))
-
-    def _still_held(self, topic: str, ranges: Ranges) -> Ranges:
-        """Retention goes on while the topics are read."""
-        return {
-            partition: range(self._cluster.bounds(topic, partition)[0], offsets.stop)
-            for partition, offsets in ranges.items()
-        }
 
     def _lost_letters(self) -> list[int]:
         """The raw partitions of which dead letters may have been deleted."""
@@ -145,15 +157,24 @@ class _Audit:
         """Where no dead letter is left to show how far back they reach, the topic's retention does."""
         if all(partition in self.digests.first_dead_letter for partition in self._lost_letters()):
             return None
-        retention_ms = self._cluster.topic(self._dead_name).retention_ms
+        retention_ms = self._outputs.topic(self._dead_name).retention_ms
         self._notes.append(
             f"{self._dead_name} has been emptied: a dead letter deleted before its time is missing"
         )
         return None if retention_ms is None else now_ms() - retention_ms
 
 
-def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dict[int, int]:
-    """Asks without joining the group."""
+def _still_held(cluster: Cluster, topic: str, ranges: Ranges) -> Ranges:
+    """Retention goes on while the topics are read."""
+    return {
+        number: range(cluster.bounds(topic, number)[0], offsets.stop) for number, offsets in ranges.items()
+    }
+
+
+def _committed(
+    cluster: Cluster, group: str, topic: str, partitions: int
+) -> tuple[dict[int, int], dict[int, int]]:
+    """Each partition's offset, and where `--start-at` had it begin. Asks without joining the group."""
     asked = [TopicPartition(topic, number) for number in range(partitions)]
     deadline = time.monotonic() + _COMMITTED_SECONDS
     with closing(open_client(cluster.connection, Consumer, fixed={**READING, "group.id": group})) as consumer:
@@ -171,4 +192,4 @@ def _committed(cluster: Cluster, group: str, topic: str, partitions: int) -> dic
     committed = {each.partition: each.offset for each in found if each.offset >= 0}
     if not committed:
         raise CovenantError(f"group {group} has committed nothing on topic {topic}: check --group")
-    return committed
+    return committed, {each.partition: CommitNote.read(each.metadata).started_at or 0 for each in found}

@@ -44,8 +44,7 @@ class Ledger:
         self._copies: dict[bytes, str] = {}
         self._hashes: dict[str, str] = {}
 
-    def prepare(self, cluster: Cluster, dead_letter_topic: str, raw: Topic) -> None:
-        dead = cluster.topic(dead_letter_topic)
+    def prepare(self, cluster: Cluster, dead: Topic, raw: Topic) -> None:
         cluster.ensure_topic(self.name, 1, _SETTINGS, like=raw)
         topic = cluster.topic(self.name)
         forgets_first = topic.retention_ms is not None and topic.retention_ms < (dead.retention_ms or 2**63)

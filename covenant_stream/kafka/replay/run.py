@@ -22,6 +22,8 @@ _PER_TRANSACTION = 1000
 
 def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | None, execute: bool) -> None:
     """The outcome is left in `replay_filter`. Without `execute`, nothing is written or created."""
+    if route.observe:
+        raise CovenantError(f"{route.raw} is only observed, so none of its records was held back to replay")
     if route.dlq_topic is None:
         raise CovenantError(f"this route's dead letters are in a file: run covenant dlq replay {route.dlq}")
     ledger = Ledger(ledger_topic or default_ledger(route.raw))
@@ -29,22 +31,23 @@ def replay_route(route: Route, replay_filter: ReplayFilter, ledger_topic: str | 
         raise CovenantError(f"the ledger needs a topic of its own, not {ledger.name}")
     with ExitStack() as cleanup:
         cluster = cleanup.enter_context(Cluster(route.connection))
-        raw, valid = cluster.topic(route.raw), cluster.topic(route.valid)
+        outputs = cleanup.enter_context(Cluster(route.to_connection)) if route.to_connection else cluster
+        raw, valid = cluster.topic(route.raw), outputs.topic(route.valid)
         # The end is fixed now, so a record that is blocked again cannot come round within this run.
-        ranges = whole_topic(cluster, route.dlq_topic)
+        ranges = whole_topic(outputs, route.dlq_topic)
         sender = None
         if execute:
-            ledger.prepare(cluster, route.dlq_topic, raw)
+            ledger.prepare(cluster, outputs.topic(route.dlq_topic), raw)
             sender = Sender(route.connection, raw, ledger.name, replay_filter.contract)
             cleanup.enter_context(closing(sender))
         # Only after the sender has fenced every other one is the ledger complete.
         ledger.load(cluster)
         latest = None
         if _may_be_compacted(raw) or _may_be_compacted(valid) or route.gate.has_rows:
-            keys = _keys(cluster, route.raw, topic_letters(cluster, route.dlq_topic, ranges))
+            keys = _keys(cluster, route.raw, topic_letters(outputs, route.dlq_topic, ranges))
             latest = LatestValues(cluster, route.raw, keys)
         replay = _Replay(cluster, route.raw, replay_filter, ledger, sender, latest)
-        for batch in require_letters(topic_letters(cluster, route.dlq_topic, ranges), route.dlq_topic):
+        for batch in require_letters(topic_letters(outputs, route.dlq_topic, ranges), route.dlq_topic):
             for start in range(0, len(batch), _PER_TRANSACTION):
                 replay.handle(batch[start : start + _PER_TRANSACTION])
 
