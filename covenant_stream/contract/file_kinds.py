@@ -8,7 +8,6 @@ from covenant_stream.contract.reuse import is_types_file
 
 _DRAFT = "`covenant infer` drafts one from it"
 _BY_KEYS = (
-    ({"type", "name", "fields"}, "an Avro schema", ""),
     ({"asyncapi"}, "an AsyncAPI document", ""),
     ({"openapi"}, "an OpenAPI document", ""),
     ({"swagger"}, "an OpenAPI document", ""),

@@ -49,7 +49,7 @@ def _read(
     if kind := kind_before_dialects(document):
         return None, None, _refusal(kind)
     is_ours = isinstance(document, dict) and "covenant" in document
-    if isinstance(document, dict) and not is_ours:
+    if not is_ours:
         # Imported here so that a contract in our own format does not pay for it.
         from covenant_stream.contract.dialects import translate
 

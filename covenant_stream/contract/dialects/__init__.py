@@ -10,11 +10,13 @@ from covenant_stream.contract.files import ContractFiles
 _JSON_SCHEMA_KEYS = ("$schema", "$id", "$ref", "properties", "allOf", "anyOf", "oneOf")
 
 
-def translate(
-    document: Mapping[str, Any], source: str, files: ContractFiles | None = None
-) -> Translation | None:
+def translate(document: Any, source: str, files: ContractFiles | None = None) -> Translation | None:
     """None if the document is in no dialect that is known here. `files` reads the files that it refers to."""
-    if "apiVersion" in document or document.get("kind") == "DataContract":
+    if _is_avro(document, source):
+        dialect, document = "avro", document if isinstance(document, Mapping) else {"type": document}
+    elif not isinstance(document, Mapping):
+        return None
+    elif "apiVersion" in document or document.get("kind") == "DataContract":
         dialect = "odcs"
     elif "dataset" in document:
         dialect = "field_list"
@@ -25,3 +27,10 @@ def translate(
     translation = Translation(document, source, files)
     import_module(f"{__name__}.{dialect}").translate(translation)
     return translation
+
+
+def _is_avro(document: Any, source: str) -> bool:
+    branches = document if isinstance(document, list) else [document]
+    return source.endswith(".avsc") or any(
+        isinstance(each, Mapping) and each.get("type") == "record" and "fields" in each for each in branches
+    )
