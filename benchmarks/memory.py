@@ -52,7 +52,7 @@ class Cases:
         # The broker compresses what the worker writes, so that the benchmark needs little disk.
         small = {"compression.type": "zstd"}
         topics = self._kafka.route(partitions, valid=small, dead=small)
-        producer = self._kafka.producer({"linger.ms": 200, **producing})
+        producer = self._kafka.producer({"linger.ms": 200, "queue.buffering.max.messages": 0, **producing})
         for number, value in enumerate(values):
             producer.produce(topics.raw, value, partition=number % partitions)
         producer.flush()
