@@ -129,6 +129,7 @@ class RouteThread(threading.Thread):
                 runner.check(commons.place, may_skip=not self._has_run)
             finally:
                 starts.release()
+            runner.connect()
             if self._together:
                 try:
                     self._together.wait()

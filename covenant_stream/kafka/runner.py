@@ -59,7 +59,7 @@ def unfinished_drain(name: str) -> CovenantError:
 
 
 class RouteRunner(SessionWatcher):
-    """Owns one route's gate, clients and session. Call `load`, `check` and `run`, and `close` in any case."""
+    """Owns one route's gate, clients and session. Call `load`, `check`, `connect` and `run`, and `close` in any case."""
 
     def __init__(self, route: Route, metrics: RouteMetrics, probe: Probe, budget: MemoryBudget) -> None:
         self.route = route
@@ -117,9 +117,12 @@ class RouteRunner(SessionWatcher):
         )
         self._cleanup.callback(self._session.close)
         self._keep_claims()
-        self._start_writer()
         self._progress = Progress(route, cluster, source, self._session, self._metrics, self._probe)
-        cluster.patience = outputs.patience = _RUNNING_PATIENCE_SECONDS
+
+    def connect(self) -> None:
+        """The last check, which is mostly a wait for the transaction coordinator."""
+        self._start_writer()
+        self._cluster.patience = self._outputs.patience = _RUNNING_PATIENCE_SECONDS
 
     def run(self, signals: Signals, stopping: Callable[[], bool]) -> None:
         route, gate, session = self.route, self._gate, self._session

@@ -24,8 +24,8 @@ from covenant_stream.observe.stats import Totals
 
 log = logging.getLogger(__name__)
 
-_SWITCH_SECONDS = 0.001
-"""A quiet route waits this long for a busy one after each call to Kafka. Python's default is 5 ms."""
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
+_QUICK_SWITCH_SECONDS = 0.001
 
 
 def run_routes(given: Mapping[str, Any], config: WorkerConfig, signals: Signals) -> list[Totals]:
@@ -62,6 +62,7 @@ class Supervisor:
         while not (signals.stopping or self._over(exit_at_end)):
             time.sleep(0.1)
             self._probe.beat()
+            self._favour_quiet_routes()
             forced, hangups = hangups != signals.hangups, signals.hangups
             changed = plan.refresh(forced)
             if changed:
@@ -71,6 +72,15 @@ class Supervisor:
                 self._start_missing()
         together.abort()
         return self._drain()
+
+    def _favour_quiet_routes(self) -> None:
+        """After each call to Kafka, a quiet route waits one switch interval for a busy one.
+
+        But each waiting thread wakes once an interval, so a short one is ruinous while many are busy.
+        """
+        budget = self._commons.budget
+        quick = budget.routes > 1 and budget.few_are_busy
+        sys.setswitchinterval(_QUICK_SWITCH_SECONDS if quick else _USUAL_SWITCH_SECONDS)
 
     def _over(self, exit_at_end: bool) -> bool:
         threads = self._threads.values()
@@ -120,8 +130,6 @@ class Supervisor:
     def _publish(self) -> None:
         plan, probes = self._plan, self._health.probes
         self._commons.budget.routes = len(plan.routes)
-        if len(plan.routes) > 1:
-            sys.setswitchinterval(_SWITCH_SECONDS)
         self._health.config_problems = plan.problems
         self._commons.worker_metrics.config_files = plan.files
         for name in probes.keys() - self._threads.keys() - plan.without_contract.keys() - plan.routes.keys():

@@ -35,6 +35,11 @@ class MemoryBudget:
         return self.routes > self._turns
 
     @property
+    def few_are_busy(self) -> bool:
+        """Whether there are few routes at all, or some are behind and none of them has to wait."""
+        return not self.crowded or 0 < len(self._line) <= self._turns
+
+    @property
     def share(self) -> int:
         """The bytes of records that one route may keep waiting. The client and Python each double them."""
         return min(max(self._total // 2 // 4 // max(self.routes, 1), _LEAST_SHARE), MAX_CYCLE_BYTES)

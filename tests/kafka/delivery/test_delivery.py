@@ -206,10 +206,11 @@ def test_closing_a_fenced_writer_prints_nothing(kafka):
 import sys
 from functools import partial
 from confluent_kafka import Producer
-from covenant_stream.kafka.connection import Connection
-from covenant_stream.kafka.ports import Clock, Interrupted
-from covenant_stream.kafka.transactions import ExactlyOnce
-from covenant_stream.stream.pending import Pending
+from covenant_stream.config.connection import Connection
+from covenant_stream.errors import Pending
+from covenant_stream.kafka.client.clients import open_client
+from covenant_stream.kafka.delivery.ports import Clock, Interrupted
+from covenant_stream.kafka.delivery.transactions import ExactlyOnce
 
 def finish(step):
     while True:
@@ -219,7 +220,8 @@ def finish(step):
             pass
 
 brokers, topic = sys.argv[1:]
-old, new = (ExactlyOnce(partial(Connection(brokers).open, Producer), None, Clock(), topic) for _ in "ab")
+open_producer = partial(open_client, Connection(brokers), Producer)
+old, new = (ExactlyOnce(open_producer, None, Clock(), topic) for _ in "ab")
 finish(old.reset)
 old.begin()
 finish(new.reset)
