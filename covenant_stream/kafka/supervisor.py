@@ -14,7 +14,7 @@ from covenant_stream.config.worker import WorkerConfig
 from covenant_stream.errors import CovenantError
 from covenant_stream.gate.signals import Signals
 from covenant_stream.kafka import descriptors
-from covenant_stream.kafka.delivery.memory_budget import MemoryBudget
+from covenant_stream.kafka.delivery.memory_budget import MemoryBudget, share_heaps
 from covenant_stream.kafka.route_plan import RoutePlan
 from covenant_stream.kafka.route_thread import Commons, RouteThread
 from covenant_stream.kafka.runner import DRAIN_SECONDS, unfinished_drain
@@ -130,6 +130,8 @@ class Supervisor:
     def _publish(self) -> None:
         plan, probes = self._plan, self._health.probes
         self._commons.budget.routes = len(plan.routes)
+        if self._commons.budget.crowded:
+            share_heaps()
         self._health.config_problems = plan.problems
         self._commons.worker_metrics.config_files = plan.files
         for name in probes.keys() - self._threads.keys() - plan.without_contract.keys() - plan.routes.keys():

@@ -5,8 +5,12 @@ half is for catching up, which fills whole cycles. That takes a turn, and a rout
 nothing until it has one.
 """
 
+import ctypes
+import os
+import platform
 import threading
 import time
+from functools import cache
 from itertools import islice
 
 from covenant_stream.kafka.delivery.cycle import MAX_CYCLE_BYTES
@@ -17,6 +21,14 @@ _TURN_SECONDS = 2.0
 _ABSENCE_SECONDS = 5.0
 """A route that has not asked for this long is stuck, and must not keep others waiting."""
 _LEAST_SHARE = 256 << 10
+_M_ARENA_MAX = -8
+
+
+@cache
+def share_heaps() -> None:
+    """glibc gives threads up to eight heaps a core, and each keeps what a route freed after its turn."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 class MemoryBudget:
