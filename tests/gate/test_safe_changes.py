@@ -222,3 +222,49 @@ def test_without_the_option_any_bump_will_do(open_gate):
 def test_a_trail_has_one_place(open_gate, tmp_path):
     with pytest.raises(CovenantError, match="one place"):
         open_gate(contract_text(), trail=tmp_path / "trail", trail_topic="log")
+
+
+STRICT_TERMS = """
+covenant: 1
+id: strict
+version: 1.0.0
+policy: {on_violation: block}
+models:
+  m:
+    fields:
+      a: {type: array, items: {type: integer, min: 0, on_violation: block}}
+      b: {type: integer, min: 0, on_violation: warn}
+    checks: [{name: small, expr: "this.b < 9", on_violation: block}]
+"""
+JSON_SCHEMA = json.dumps(
+    {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "schema",
+        "type": "object",
+        "properties": {"a": {"type": "string"}, "b": {"type": "string"}},
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "action", "blocked"),
+    [
+        (STRICT_TERMS, None, [True, False, True]),
+        (STRICT_TERMS, "warn", [False] * 3),
+        (STRICT_TERMS.replace("on_violation: block", "on_violation: warn", 1), "block", [True, False, True]),
+        (JSON_SCHEMA, None, [True] * 3),
+        (JSON_SCHEMA, "warn", [False] * 3),
+    ],
+    ids=["as written", "warn", "block", "another dialect", "another dialect under warn"],
+)
+def test_on_violation_overrides_the_contract_and_its_reloads(open_gate, text, action, blocked):
+    gate = open_gate(text, on_violation=action)
+    records = [b'{"a": [-1], "b": 0}', b'{"b": -1}', b'{"b": 9}']
+    for _ in range(2):
+        assert [verdict.blocked for verdict in gate.judge(batch(records)).verdicts] == blocked
+        assert gate.reload(text + "\n")
+
+
+def test_block_overrides_a_policy_of_warn(open_gate):
+    gate = open_gate(contract_text(top="policy: {on_violation: warn}"), on_violation="block")
+    assert [verdict.blocked for verdict in gate.judge(batch(sales([1], "lost"))).verdicts] == [True]

@@ -79,9 +79,9 @@ SLOW_JUDGE = """
 import time
 from covenant_stream.gate.gate import Gate
 judge = Gate.judge
-def slowly(gate, batch):
+def slowly(gate, batch, *more, **options):
     time.sleep(0.011 * sum(payload.endswith(b"\\t") for payload in batch.payloads))
-    return judge(gate, batch)
+    return judge(gate, batch, *more, **options)
 Gate.judge = slowly
 """
 
