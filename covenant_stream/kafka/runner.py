@@ -59,7 +59,7 @@ def unfinished_drain(name: str) -> CovenantError:
 
 
 class RouteRunner(SessionWatcher):
-    """Owns one route's gate, clients and session. Call `load`, `check`, `connect` and `run`, and `close` in any case."""
+    """Owns a route's parts. Call `load`, `check`, `connect`, `run`, and always `close`."""
 
     def __init__(self, route: Route, metrics: RouteMetrics, probe: Probe, budget: MemoryBudget) -> None:
         self.route = route
