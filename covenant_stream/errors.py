@@ -27,6 +27,10 @@ class InputError(Exception):
     """An input cannot be read on. `open_source` adds its name."""
 
 
+class UnusableSchemaError(Exception):
+    """An Avro or Protobuf schema is at fault, which says nothing of the payload."""
+
+
 class Pending(UnavailableError):
     """The answer has not come yet. The call has done its waiting, so repeat it at once."""
 

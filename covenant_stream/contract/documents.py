@@ -3,6 +3,7 @@
 Keys are always strings. Numbers with a fraction or an exponent become `Decimal`, so no digit is lost.
 """
 
+import base64
 import os
 import re
 from decimal import Decimal, InvalidOperation
@@ -66,13 +67,19 @@ def is_data_file(source: str) -> bool:
     return bool(_DATA_FILE.search(source))
 
 
+def is_descriptor_set(source: str) -> bool:
+    return source.endswith((".binpb", ".desc", ".protoset"))
+
+
 def decode_source(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or UTF-32."""
+    """UTF-8, UTF-16 or UTF-32. A Protobuf descriptor set is binary, so its text is base64."""
     is_data = "this is a data file, not a contract or a file of settings" if is_data_file(source) else None
     if len(data) > MAX_SOURCE_BYTES:
         raise _malformed(
             source, is_data or f"the file is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB", None
         )
+    if is_descriptor_set(source):
+        return base64.b64encode(data).decode()
     try:
         return b"".join(utf8_blocks([data])).decode("utf-8-sig")
     except NotTextError as error:

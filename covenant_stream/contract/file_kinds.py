@@ -8,7 +8,6 @@ from covenant_stream.contract.reuse import is_types_file
 
 _DRAFT = "`covenant infer` drafts one from it"
 _BY_KEYS = (
-    ({"asyncapi"}, "an AsyncAPI document", ""),
     ({"openapi"}, "an OpenAPI document", ""),
     ({"swagger"}, "an OpenAPI document", ""),
     ({"dataContractSpecification"}, "a Data Contract Specification file", "export it as ODCS"),
@@ -30,8 +29,6 @@ def kind_by_name(source: str) -> str | None:
     """For a file that could not be loaded."""
     if is_data_file(source):
         return _named("a data file", _DRAFT)
-    if source.endswith(".proto"):
-        return _named("a Protobuf schema")
     return (
         _named("a file of Kafka settings", "give it with --kafka-config")
         if source.endswith(".properties")

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from covenant_stream.contract.documents import parse_document, read_source
+from covenant_stream.contract.documents import is_descriptor_set, parse_document, read_source
 from covenant_stream.contract.file_kinds import kind_after_dialects, kind_before_dialects, kind_by_name
 from covenant_stream.contract.files import ContractFiles, Reader
 from covenant_stream.contract.findings import ContractError, Finding
@@ -39,13 +39,21 @@ def _read(
     text: str, source: str, allow_unenforced: bool, read: Reader | None
 ) -> tuple[Contract | None, Any, list[Finding]]:
     findings: list[Finding] = []
+    files = ContractFiles(source, read)
+    if source.endswith(".proto") or is_descriptor_set(source):
+        from covenant_stream.contract.dialects import translate_protobuf
+
+        protobuf = translate_protobuf(text, source, files)
+        return _finished(
+            protobuf.contract(findings, allow_unenforced), protobuf.document, findings, text, files
+        )
     try:
         document = parse_document(text, source, findings)
     except ContractError as error:
         return None, None, _refusal(kind) if (kind := kind_by_name(source)) else error.findings
     if document is None:
         return None, None, _refusal("the file is empty")
-    translation, files = None, ContractFiles(source, read)
+    translation = None
     if kind := kind_before_dialects(document):
         return None, None, _refusal(kind)
     is_ours = isinstance(document, dict) and "covenant" in document
@@ -61,10 +69,16 @@ def _read(
     else:
         document = written_out(document, files, findings)
         contract = None if document is None else contract_from_document(document, findings)
+    return _finished(contract, document, findings, text, files)
+
+
+def _finished(
+    contract: Contract | None, document: Any, findings: list[Finding], text: str, files: ContractFiles
+) -> tuple[Contract | None, Any, list[Finding]]:
     findings.sort(key=lambda finding: (finding.file or "", finding.line or 0))
     if contract is None or any(finding.level == "error" for finding in findings):
         return None, None, findings
-    contract = replace(contract, source=source, text=text, files=files.texts)
+    contract = replace(contract, source=files.source, text=text, files=files.texts)
     vars(contract)[_AS_WRITTEN] = True
     return contract, document, findings
 

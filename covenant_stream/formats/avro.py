@@ -16,7 +16,7 @@ from uuid import UUID
 import orjson
 
 from covenant_stream.engine.reading import MAX_DEPTH, MAX_VALUES, TOO_DEEP
-from covenant_stream.errors import import_extra
+from covenant_stream.errors import UnusableSchemaError, import_extra
 from covenant_stream.formats import scalars
 from covenant_stream.formats.budget import OBJECT_VALUES, Budget
 from covenant_stream.formats.scalars import MICROS, MILLIS, NANOS, Convert
@@ -25,7 +25,6 @@ from covenant_stream.formats.wire import (
     MalformedError,
     Readers,
     Schema,
-    UnusableSchemaError,
     rest_of_varint,
     signed_varint,
 )

@@ -1,26 +1,34 @@
 """Reads Protobuf messages as JSON values, with converters built once for each schema."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor import FieldDescriptor, FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from covenant_stream.contract.descriptors import (
+    file_descriptor,
+    is_map,
+    is_repeated,
+    is_wrapper,
+    well_known_name,
+    with_open_enums,
+)
 from covenant_stream.engine.natives import Opaque
 from covenant_stream.engine.reading import MAX_VALUES
+from covenant_stream.errors import UnusableSchemaError
 from covenant_stream.formats import scalars
 from covenant_stream.formats.budget import OBJECT_VALUES, Budget
-from covenant_stream.formats.descriptors import file_descriptor, with_open_enums
 from covenant_stream.formats.scalars import NANOS, Convert
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.wire import MalformedError, Reader, Readers, Schema, message_indexes
 
 _SECOND = 10**NANOS
 _timestamp_text, _time_text = scalars.timestamp_reader(NANOS), scalars.time_reader(NANOS)
-_WRAPPERS = "google/protobuf/wrappers.proto"
 _MAP_FIELD = re.compile(r"\bmap\s*<")
 
 
@@ -81,32 +89,25 @@ _SCALARS: dict[int, Convert] = {
     FieldDescriptor.TYPE_BYTES: scalars.base64_text,
     FieldDescriptor.TYPE_STRING: _text,
 }
-# A schema may define one of these names itself, so the fields are checked too.
-_WELL_KNOWN: dict[tuple[str, str], Convert] = {
-    ("google.protobuf.Timestamp", "seconds:3 nanos:5"): _timestamp,
-    ("google.protobuf.Duration", "seconds:3 nanos:5"): _duration,
-    ("google.protobuf.Struct", "fields:11*"): _struct,
-    ("google.protobuf.ListValue", "values:11*"): _list,
-    (
-        "google.protobuf.Value",
-        "null_value:14 number_value:1 string_value:9 bool_value:8 struct_value:11 list_value:11",
-    ): _dynamic,
-    ("google.type.Date", "year:5 month:5 day:5"): lambda day: f"{day.year:04}-{day.month:02}-{day.day:02}",
-    ("google.type.TimeOfDay", "hours:5 minutes:5 seconds:5 nanos:5"): _time_of_day,
-    ("google.type.Decimal", "value:9"): lambda number: _text(number.value),
-    ("confluent.type.Decimal", "value:12 precision:13 scale:5"): lambda number: scalars.scaled(
-        number.value or b"\0", number.scale
-    ),
+_WELL_KNOWN: dict[str | None, Convert] = {
+    "google.protobuf.Timestamp": _timestamp,
+    "google.protobuf.Duration": _duration,
+    "google.protobuf.Struct": _struct,
+    "google.protobuf.ListValue": _list,
+    "google.protobuf.Value": _dynamic,
+    "google.type.Date": lambda day: f"{day.year:04}-{day.month:02}-{day.day:02}",
+    "google.type.TimeOfDay": _time_of_day,
+    "google.type.Decimal": lambda number: _text(number.value),
+    "confluent.type.Decimal": lambda number: scalars.scaled(number.value or b"\0", number.scale),
 }
 
 
-def _repeated(field: Any) -> bool:
-    # `label` was replaced in protobuf 6.
-    return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)
-
-
-def _signature(message: Any) -> str:
-    return " ".join(f"{field.name}:{field.type}{'*' * _repeated(field)}" for field in message.fields)
+def _file_of(schema: Schema) -> FileDescriptor:
+    # The serialized form needs no compiler, but Karapace's is invalid if it has a map or an optional field.
+    if schema.serialized:
+        with suppress(UnusableSchemaError):
+            return _file_of(schema.serialized)
+    return file_descriptor(schema.text, schema.references)
 
 
 class _Member(NamedTuple):
@@ -119,7 +120,7 @@ class ProtobufReaders:
 
     def __init__(self, schema: Schema, shape: Shape, budget: Budget) -> None:
         self._budget = budget
-        declared = file_descriptor(schema)
+        declared = _file_of(schema)
         self._declared_field = declared.pool.FindFieldByName
         self._file = with_open_enums(declared)
         # A map's entry is a nested message in a descriptor, but not in text that spells it `map<>`.
@@ -201,9 +202,9 @@ class ProtobufReaders:
         return items
 
     def _message(self, descriptor: Any, shape: Shape) -> Convert:
-        if known := _WELL_KNOWN.get((descriptor.full_name, _signature(descriptor))):
+        if known := _WELL_KNOWN.get(well_known_name(descriptor)):
             return known
-        if descriptor.file.name == _WRAPPERS and "value" in descriptor.fields_by_name:
+        if is_wrapper(descriptor):
             inner = self._field(descriptor.fields_by_name["value"], shape)
             return lambda message: inner(message.value)
         key = (descriptor.full_name, shape.identity)
@@ -248,9 +249,9 @@ class ProtobufReaders:
         return convert
 
     def _field(self, field: Any, shape: Shape) -> Convert:
-        if not _repeated(field):
+        if not is_repeated(field):
             return self._single(field, shape)
-        if _is_map(field):
+        if is_map(field):
             entry = self._single(field.message_type.fields_by_name["value"], shape.member())
             return lambda entries: {_map_key(key): entry(entries[key]) for key in self._counted(entries)}
         item = self._single(field, shape.item())
@@ -264,10 +265,6 @@ class ProtobufReaders:
             names = {value.number: value.name for value in reversed(enum.values)}
             return lambda number: names.get(number, number)
         return _SCALARS.get(field.type, _same)
-
-
-def _is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _map_key(key: object) -> str:
@@ -287,7 +284,7 @@ def _when_unset(field: Any, member: _Member, shape: Shape) -> dict[str, Any]:
     if field.has_presence and not field.has_default_value:
         meant = shape.sql_nulls or (shape.constrains_members and shape.unset_is_null(name))
         return {name: None} if meant else {}
-    default = convert(field.default_value) if not _repeated(field) else {} if _is_map(field) else []
+    default = convert(field.default_value) if not is_repeated(field) else {} if is_map(field) else []
     if not shape.constrains_members or (declared and declared.required):
         return {name: default}
     # Consumers read a zero or an empty list as a value, but these two as "not given".

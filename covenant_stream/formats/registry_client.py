@@ -26,6 +26,7 @@ _MAX_REPLY_BYTES = 16 << 20
 _MAX_REFERENCES = 500
 # A proxy or a wrong path gives 404 too; only this code is the registry's own word.
 _SCHEMA_NOT_FOUND = 40403
+_SUBJECT_NOT_FOUND = (40401, 40402)
 _CANNOT_SERIALIZE = (400, 422, 500, 501)
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)=([ -~]+)", re.ASCII)
 _ADVICE = {
@@ -118,6 +119,23 @@ class RegistryClient:
             raise UnavailableError(f"{failures[-1]}; another URL has no schema {identifier}, but may lag")
         return None
 
+    def subject(self, name: str, version: int | None) -> tuple[Schema, _Reply]:
+        """A subject's schema, and all that the registry says of it. A version of None is the latest."""
+        for _ in range(len(self._servers) - 1):
+            try:
+                return self._subject(name, version)
+            except UnavailableError:
+                self._servers = [*self._servers[1:], self._servers[0]]
+        return self._subject(name, version)
+
+    def _subject(self, name: str, version: int | None) -> tuple[Schema, _Reply]:
+        path = f"/subjects/{quote(name, safe='', errors='replace')}/versions/{version or 'latest'}"
+        status, reply = self._get(path)
+        if status == 404 and reply.get("error_code") in _SUBJECT_NOT_FOUND:
+            self._fail(f"has no {f'version {version} of the ' if version else ''}subject {quoted(name)}")
+        self._require_schema(path, status, reply)
+        return self._with_references(str(reply.get("schemaType") or "AVRO"), reply, self._reply), reply
+
     def _schema(self, identifier: int | UUID) -> Schema | None:
         path = f"/schemas/{'guids' if isinstance(identifier, UUID) else 'ids'}/{identifier}"
         status, reply = self._get(path)
@@ -125,6 +143,9 @@ class RegistryClient:
             return None
         self._require_schema(path, status, reply)
         schema_type = str(reply.get("schemaType") or "AVRO")
+        if schema_type == "JSON":
+            # JSON is judged by the contract alone, so its schema's parts are not needed.
+            return Schema(schema_type, reply["schema"])
         schema = self._with_references(schema_type, reply, self._reply)
         if schema_type != "PROTOBUF":
             return schema
@@ -139,8 +160,8 @@ class RegistryClient:
             for reference in reply.get("references") or ():
                 subject, version = (quote(str(reference.get(key)), safe="") for key in ("subject", "version"))
                 path = f"/subjects/{subject}/versions/{version}"
-                # One Avro subject can be referred to by several names; a Protobuf name is a file of its own.
-                if (key := str(reference.get("name")) if schema_type == "PROTOBUF" else path) in seen:
+                # One Avro subject can be referred to by several names; any other name is a file of its own.
+                if (key := str(reference.get("name")) if schema_type != "AVRO" else path) in seen:
                     continue
                 seen.add(key)
                 if len(seen) > _MAX_REFERENCES:
@@ -149,9 +170,7 @@ class RegistryClient:
                 collect(referred)
                 found[key] = referred["schema"]
 
-        # JSON is judged by the contract alone, so its schema's parts are not needed.
-        if schema_type != "JSON":
-            collect(root)
+        collect(root)
         return Schema(schema_type, root["schema"], tuple(found.items()))
 
     def _reply(self, path: str) -> _Reply:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from covenant_stream.contract.wording import as_json, printable, quoted
 from covenant_stream.engine.batch import Batch, Decoded, Headers
 from covenant_stream.engine.reading import MAX_RECORD_BYTES, Unreadable, read_json
+from covenant_stream.errors import UnusableSchemaError
 from covenant_stream.formats.budget import Budget
 from covenant_stream.formats.schema_cache import MAX_SCHEMAS, SchemaCache, SchemaId
 from covenant_stream.formats.shape import Shape
@@ -16,7 +17,6 @@ from covenant_stream.formats.wire import (
     Reader,
     Readers,
     Schema,
-    UnusableSchemaError,
     schema_id,
 )
 

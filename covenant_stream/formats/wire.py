@@ -25,10 +25,6 @@ class MalformedError(Exception):
     """The payload is at fault. The message never quotes it."""
 
 
-class UnusableSchemaError(Exception):
-    """The registry's schema is at fault, which says nothing of the payload."""
-
-
 class Schema(NamedTuple):
     type: str
     """AVRO, JSON or PROTOBUF."""

@@ -99,7 +99,9 @@ class Registry(LoopbackServer):
             case ["POST", "subjects", subject, *_]:
                 return 200, self._register(subject, json.loads(body))
             case ["GET", "subjects", subject, "versions", version] if subject in self._subjects:
-                return 200, self._version(subject, int(version))
+                return 200, self._version(
+                    subject, len(self._subjects[subject]) if version == "latest" else int(version)
+                )
             case ["GET", "subjects", *_]:
                 return 404, {"error_code": 40401, "message": "Subject not found"}
             case ["GET", "schemas", "ids" | "guids" as by, name]:

@@ -16,6 +16,8 @@ def translate(document: Any, source: str, files: ContractFiles | None = None) ->
         dialect, document = "avro", document if isinstance(document, Mapping) else {"type": document}
     elif not isinstance(document, Mapping):
         return None
+    elif "asyncapi" in document:
+        dialect = "asyncapi"
     elif "apiVersion" in document or document.get("kind") == "DataContract":
         dialect = "odcs"
     elif "dataset" in document:
@@ -26,6 +28,13 @@ def translate(document: Any, source: str, files: ContractFiles | None = None) ->
         return None
     translation = Translation(document, source, files)
     import_module(f"{__name__}.{dialect}").translate(translation)
+    return translation
+
+
+def translate_protobuf(text: str, source: str, files: ContractFiles) -> Translation:
+    """Protobuf is neither YAML nor JSON, so it starts from the text."""
+    translation = Translation({}, source, files)
+    import_module(f"{__name__}.protobuf").translate(translation, text)
     return translation
 
 

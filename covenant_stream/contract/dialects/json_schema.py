@@ -58,7 +58,7 @@ def translate(translation: Translation) -> None:
     _identify(translation)
     translation.adopt_policy()
     with suppress(TooLargeError):
-        _Translator(translation).add_models()
+        Translator(translation).add_models()
 
 
 def _identify(translation: Translation) -> None:
@@ -121,10 +121,10 @@ def _parts(json_type: str, demand: Demand) -> Iterator[Part]:
             yield Part(schema, ("items", "additionalItems"))
 
 
-class _Translator:
-    def __init__(self, translation: Translation) -> None:
+class Translator:
+    def __init__(self, translation: Translation, draft: str = "") -> None:
         self._translation = translation
-        self._references = References(translation)
+        self._references = References(translation, draft)
         self._sorter = Sorter(self._references)
         self._is_dynamic = False
 

@@ -102,11 +102,12 @@ class _Document:
 class References:
     """Resolves a schema's `$ref`s, and stops the translation if they expand too far."""
 
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Translation, draft: str = "") -> None:
+        """`draft` applies if the document names none."""
         top = translation.top
         self._translation = translation
         self.weight = 0
-        self._main = _Document("", Target(top.raw, "", top.line), "")
+        self._main = _Document("", Target(top.raw, "", top.line), draft)
         self._documents: dict[str, _Document] = {}
         self._found: dict[tuple[str, str], _Document] = {}
         self._homes: dict[int, _Document] = {}
