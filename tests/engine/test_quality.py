@@ -149,9 +149,13 @@ def test_a_sensitive_value_is_in_no_metric_and_no_statistic(open_gate, tmp_path)
     gate.judge(batch([sale(1, email="secret@example.com", at=stamp(NOW_MS - 2 * HOUR - 1234))]))
     gate.commit()
     gate.reload(text)
+    # A closed gate takes its series away.
+    exposed = generate_latest(metrics.registry).decode()
+    route = {"contract": "sales", "model": "sales", "topic": ""}
+    newest = metrics.registry.get_sample_value("covenant_newest_event_timestamp_seconds", route)
     gate.close()
     stats = (tmp_path / "stats.json").read_text()
-    assert "secret" not in stats + generate_latest(metrics.registry).decode()
+    assert "secret" not in stats + exposed
     assert json.loads(stats)["promises"][0] == {
         "clause": "max_share 0.1 of email = (hidden 1)",
         "term": "max_share",
@@ -160,8 +164,6 @@ def test_a_sensitive_value_is_in_no_metric_and_no_statistic(open_gate, tmp_path)
         "observed": 1,
         "state": "breached",
     }
-    route = {"contract": "sales", "model": "sales", "topic": ""}
-    newest = metrics.registry.get_sample_value("covenant_newest_event_timestamp_seconds", route)
     assert newest == (NOW_MS - 2 * HOUR) / 1000
 
 
