@@ -8,7 +8,7 @@ import pytest
 
 from covenant_stream.config.connection import Connection
 from covenant_stream.errors import CovenantError, UnavailableError
-from covenant_stream.kafka.client.clients import open_client
+from covenant_stream.kafka.client.clients import _signer_for, open_client
 from covenant_stream.kafka.client.cluster import Cluster
 from tests.support.cli import ROOT
 
@@ -26,6 +26,12 @@ def generate_auth_token(region):
     token = "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode() + "." for part in parts)
     return token.replace("=", ""), (now + SECONDS) * 1000
 """
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_signer():
+    """A process keeps one for each region, with the stand-in that it was made from."""
+    _signer_for.cache_clear()
 
 
 @pytest.fixture
