@@ -94,6 +94,14 @@ class Decoders:
         assert schema is not None
         return schema
 
+    def declared_models(self, remarks: list[str]) -> dict[str, list[dict[str, Any]]]:
+        """By its full name, each Avro record or Protobuf message of the schemas met so far, as models."""
+        if self._schemas is None or self._options.envelope != "none":
+            return {}
+        from covenant_stream.formats.subjects import models_by_name
+
+        return models_by_name(self._schemas.known(), remarks)
+
     def patiently(self, attempt: Callable[[], Result]) -> Result:
         """For a caller with nothing else to do: repeats `attempt` until the registry answers or fails.
 

@@ -93,6 +93,9 @@ class SchemaCache:
             self._unfinished = None
         return finished
 
+    def known(self) -> dict[SchemaId, Schema]:
+        return dict(self._schemas)
+
     def reject(self, identifier: SchemaId, reason: str) -> UnavailableError:
         """Forgets a schema that cannot be used, so that a repair in the registry is noticed."""
         del self._schemas[identifier]

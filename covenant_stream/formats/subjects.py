@@ -1,7 +1,8 @@
 """A registry's schema as a contract."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,30 @@ def convert_schema(schema: Schema, name: str, allow_unenforced: bool) -> tuple[C
         read = lambda _name: union  # noqa: E731
     source = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}.{_SUFFIXES[schema.type]}"
     return convert_contract(schema.text, source, allow_unenforced=allow_unenforced, read=read)
+
+
+def models_by_name(schemas: Mapping[Any, Schema], remarks: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Of Avro and Protobuf schemas, by id. There are none if any cannot be read, and a remark says why."""
+    models: dict[str, list[dict[str, Any]]] = {}
+    for identifier, schema in schemas.items():
+        if schema.type == "JSON":
+            continue
+        try:
+            document = _document(schema, f"schema_{identifier}")
+        except CovenantError as error:
+            remarks.append(f"drafted from the values alone, as a schema is no contract: {error}")
+            return {}
+        for model in document["models"].values():
+            models.setdefault(model.get("when", [document["id"]])[0], []).append(model)
+    return models
+
+
+def _document(schema: Schema, name: str) -> Any:
+    # The serialized form needs no compiler, but may be invalid.
+    if schema.serialized:
+        with suppress(CovenantError):
+            return _document(schema.serialized, name)
+    return convert_schema(schema, name, allow_unenforced=True)[1]
 
 
 def convert_subject(

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.cli import covenant
-from tests.support.registry_records import Writers, avro_record
+from tests.support.registry_records import GOOD, Reading, Writers, avro_record
 
 pytestmark = pytest.mark.kafka
 
@@ -50,6 +50,32 @@ def test_a_draft_of_avro_records_has_their_logical_types(kafka, registry):
     kafka.produce(topic, [sale])
     _, fields = infer(kafka, topic, "--schema-registry", registry.url)
     assert {name: field["type"] for name, field in fields.items()} == {"price": "decimal", "day": "date"}
+
+
+def test_a_draft_keeps_what_the_schema_allows_and_the_sample_lacks(kafka, registry):
+    state = {"type": "enum", "name": "State", "symbols": ["OPEN", "PAID", "LOST"]}
+    sizes = {"type": "map", "values": "boolean"}
+    schema = avro_record(
+        "shop.Sale", state=state, note=["null", "string"], gift=["null", "boolean"], sizes=sizes
+    )
+    topic, writers = kafka.topic(), Writers(registry.url)
+    sale = {"state": "OPEN", "note": "n", "gift": None, "sizes": {"s": True}}
+    kafka.produce(topic, [writers.avro(schema, sale), writers.avro(schema, sale | {"state": "PAID"})] * 20)
+    result, _ = infer(kafka, topic, "--schema-registry", registry.url)
+    later = writers.avro(schema, {"state": "LOST", "note": None, "gift": True, "sizes": {"m": False}})
+    stray = json.dumps(sale | {"state": "GONE"}).encode()
+    reading = Reading(json.dumps(result["contract"]), schema_registry=registry.url)
+    assert reading.broken(later, stray) == [[], ["state:allowed"]]
+
+
+def test_a_draft_of_protobuf_has_the_fields_that_were_never_set(kafka, registry):
+    topic, writers = kafka.topic(), Writers(registry.url)
+    sparse = writers.sale("protobuf", {"state": "OPEN"})
+    kafka.produce(topic, [sparse])
+    result, fields = infer(kafka, topic, "--schema-registry", registry.url)
+    assert (fields["state"]["allowed"], fields["at"]) == (["OPEN", "PAID", "LOST"], {"type": "timestamp"})
+    reading = Reading(json.dumps(result["contract"]), schema_registry=registry.url)
+    assert reading.broken(sparse, writers.sale("protobuf", GOOD)) == [[], []]
 
 
 def test_a_header_or_the_schema_name_gives_a_model_for_each_type(kafka, registry):

@@ -86,7 +86,7 @@ def command(data: tuple[str, ...], topic: str | None, size: int, out: Path | Non
     sample = RecordSample(size, _selector(settings, bool(topic)))
     remarks: list[str] = []
     if topic:
-        _sample_topic(sample, topic, size, settings)
+        _sample_topic(sample, topic, size, settings, remarks)
     sources = [f"topic {topic}"] if topic else _sample_files(sample, data, settings, remarks)
     contract_id = settings["contract_id"] or topic or _id_from(data[0])
     guesser = Guesser(settings["max_enum"], ranges=not settings["no_ranges"])
@@ -137,7 +137,9 @@ def _sample_files(
     return names
 
 
-def _sample_topic(sample: RecordSample, topic: str, size: int, settings: Mapping[str, Any]) -> None:
+def _sample_topic(
+    sample: RecordSample, topic: str, size: int, settings: Mapping[str, Any], remarks: list[str]
+) -> None:
     from covenant_stream.config.connection import connection_of
     from covenant_stream.formats.decoders import Decoders
     from covenant_stream.kafka.client.cluster import Cluster
@@ -151,6 +153,7 @@ def _sample_topic(sample: RecordSample, topic: str, size: int, settings: Mapping
             for records in reader:
                 sample.add_records(*_labelled_values(records, decoders))
     sample.truncated = recent != whole
+    sample.declared = decoders.declared_models(remarks)
 
 
 def _labelled_values(records: Records, decoders: Decoders) -> tuple[list[Any], list[Labels]]:

@@ -39,6 +39,7 @@ class Draft:
         models: dict[str, Any] = {}
         for value, profile in profiles:
             name = _model_name(value, models) if selector else model
+            guesser.declared = sample.declared_for(value)
             models[name] = ({"when": [value]} if selector else {}) | guesser.members(
                 profile, ("models", name)
             )
@@ -125,7 +126,7 @@ def _block(entries: Mapping[str, Any], path: Path, comments: Mapping[Path, list[
         start = (
             f"{indent}? {name}\n{indent}:" if len(name.encode()) > _LONGEST_PLAIN_KEY else f"{indent}{name}:"
         )
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             yield start
             yield from _block(value, (*path, key), comments)
         else:

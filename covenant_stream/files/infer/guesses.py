@@ -47,6 +47,21 @@ class Guesser:
         self.notes: list[Note] = []
         self.selector = ""
         """The path of the field that selects the model, whose values need no rule."""
+        self.declared: list[Definition] = []
+        """The model, as each schema that its records were written under has it."""
+
+    def _declared_at(self, path: Path) -> list[Definition]:
+        found = self.declared
+        for key in path[2:]:
+            found = [each[key] for each in found if key in each]
+        return found
+
+    def _unseen(self, path: Path) -> Definition | None:
+        """The schema's definition, for a field of which the sample has no value."""
+        if not (declared := self._declared_at(path)):
+            return None
+        self.notes.append(Note(path, "type", "no value was seen, so this is from the schema", "observed"))
+        return {key: term for key, term in declared[-1].items() if key != "required"}
 
     def members(self, profile: Profile, path: Path) -> Definition:
         """The `strict` and `fields` of a model or an object."""
@@ -61,6 +76,9 @@ class Guesser:
             name: self._field(member, (*path, "fields", name), count)
             for name, member in profile.fields.items()
         }
+        for name in (name for each in self._declared_at((*path, "fields")) for name in each):
+            if name not in fields:
+                fields[name] = self._unseen((*path, "fields", name)) or {}
         return {"strict": strict, "fields": fields} if fields else {"strict": False}
 
     def _field(self, profile: Profile, path: Path, parents: int | None = None) -> Definition:
@@ -75,6 +93,9 @@ class Guesser:
             presence["nullable"] = True
             nulls = f"{profile.nulls} of {counted(profile.present, 'value')} null"
             self.notes.append(Note(path, "nullable", nulls, "observed"))
+        elif any(each.get("nullable") for each in self._declared_at(path)):
+            presence["nullable"] = True
+            self.notes.append(Note(path, "nullable", "no null was seen, but the schema allows it"))
         typed = self._typed(profile, path)
         if hint := _hint(profile, typed["type"]):
             self.notes.append(Note(path, "type", hint, "hint"))
@@ -88,7 +109,10 @@ class Guesser:
             self.notes.append(Note(path, "type", hint))
 
     def _typed(self, profile: Profile, path: Path) -> Definition:
+        declared = self._declared_at(path)
         match sorted(profile.shapes):
+            case [] if unseen := self._unseen(path):
+                return unseen
             case []:
                 self.notes.append(Note(path, "type", "no value was seen, so the type is only a guess"))
                 return {"type": "string"}
@@ -96,6 +120,10 @@ class Guesser:
                 return {"type": "boolean"}
             case ["string"] if ".".join(_names(path)) == self.selector:
                 return {"type": "string"}
+            case ["string"] if self._max_enum and declared and all("allowed" in each for each in declared):
+                self.notes.append(Note(path, "allowed", "the values of the schema's enum", "observed"))
+                symbols = dict.fromkeys(symbol for each in declared for symbol in each["allowed"])
+                return {"type": "string", "allowed": list(symbols)}
             case ["string"]:
                 return self._text(profile, path)
             case ["number"]:
@@ -104,6 +132,8 @@ class Guesser:
                 reason = f"nested more than {DEEPEST} levels deep"
             case ["array"] if profile.items and profile.items.present:
                 return {"type": "array", "items": self._field(profile.items, (*path, "items"))}
+            case ["array"] if items := self._unseen((*path, "items")):
+                return {"type": "array", "items": items}
             case ["array"]:
                 self.notes.append(Note(path, "type", "every array was empty, so its items are unknown"))
                 return {"type": "array"}
@@ -116,14 +146,18 @@ class Guesser:
         return {"type": "any"}
 
     def _object(self, profile: Profile, path: Path) -> Definition:
-        if profile.values is None and _keys_are_data(profile):
+        types = {each["type"] for each in self._declared_at(path)}
+        if types == {"map"}:
+            profile.become_map()
+        if profile.values is None and types != {"object"} and _keys_are_data(profile):
             evidence = f"{counted(len(profile.fields), 'key')} that look like data, not like field names"
             self.notes.append(Note(path, "type", evidence))
             profile.become_map()
         if profile.values is None:
             return {"type": "object", **self.members(profile, path)}
         if not profile.values.present:
-            return {"type": "map"}
+            values = self._unseen((*path, "values"))
+            return {"type": "map", "values": values} if values else {"type": "map"}
         return {"type": "map", "values": self._field(profile.values, (*path, "values"))}
 
     def _text(self, profile: Profile, path: Path) -> Definition:

@@ -11,6 +11,7 @@ from covenant_stream.files.infer.profile import DEEPEST, Profile
 from covenant_stream.files.infer.selectors import (
     MOST_TYPES,
     RECORDS_WATCHED,
+    SCHEMA_NAME,
     Labels,
     Selector,
     SelectorSearch,
@@ -50,6 +51,8 @@ class _EventType:
 
     def __init__(self) -> None:
         self.root = Profile()
+        self.schema_names: dict[Any, None] = {}
+        """Of its records' Avro or Protobuf schemas. None is among them if a record had neither."""
         self._text_columns: dict[str, _TextColumn] = {}
 
     def add_table(self, batch: Any, decimal_mark: Any, selector: Selector | None) -> None:
@@ -93,6 +96,8 @@ class RecordSample:
         self.unselected = 0
         """Records whose selector is missing, or is not a string, an integer or a boolean."""
         self.truncated = False
+        self.declared: dict[str, list[dict[str, Any]]] = {}
+        """By the name of an Avro record or a Protobuf message, its model in each schema that was met."""
 
     def add(self, chunks: Iterable[Chunk]) -> None:
         """Stops reading once the sample is full."""
@@ -111,6 +116,14 @@ class RecordSample:
         kept = [records[at] for at in objects]
         for event_type, rows in self._sorted(kept, labels and [labels[at] for at in objects]):
             event_type.root.add(kept[at] for at in rows)
+            names = (labels[objects[at]].get(SCHEMA_NAME) for at in rows) if labels else [None]
+            event_type.schema_names |= dict.fromkeys(names)
+
+    def declared_for(self, value: Any) -> list[dict[str, Any]]:
+        """The models that one type's records were written under, or none unless all of them have one."""
+        names = self._types[type(value), value].schema_names
+        is_whole = names.keys() <= self.declared.keys()
+        return [model for name in names for model in self.declared[name]] if is_whole else []
 
     def finish(self) -> list[tuple[Any, Profile]]:
         """Each value of the selector, or None if there is no selector, with its records' profile."""
