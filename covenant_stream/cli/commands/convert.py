@@ -25,9 +25,12 @@ Examples:
     is_flag=True,
     help="Leave out the terms that cannot be enforced, and list them in a comment.",
 )
+@click.option("--to", type=click.Choice(["json-schema", "odcs", "markdown"]), help="Export to this format.")
 @subject_flags
-def command(file: Path | None, out: Path | None, allow_unenforced: bool, **subject: Any) -> None:
-    """Rewrite a contract or a schema in our format.
+def command(
+    file: Path | None, out: Path | None, allow_unenforced: bool, to: str | None, **subject: Any
+) -> None:
+    """Rewrite a contract or a schema in our format, or export it.
 
     FILE is ODCS, JSON Schema, Avro, Protobuf, AsyncAPI or the list form.
     """
@@ -37,11 +40,17 @@ def command(file: Path | None, out: Path | None, allow_unenforced: bool, **subje
     from covenant_stream.contract.writing import write_document
 
     contract, document = contract_from(file, subject, allow_unenforced)
-    notes = [printable(f"left out: {term.path}: {term.reason}") for term in contract.unenforced]
-    converted = ("".join(f"# {note}\n" for note in notes) + write_document(document)).encode()
-    # With every `$ref` written out, the result may be past a limit that its source was within.
-    label = f"{contract.source}, once converted"
-    parse_contract(decode_source(converted, label), label)
+    if to is not None:
+        from covenant_stream.exports import export
+
+        text, _, notes = export(contract, to)
+        converted = text.encode()
+    else:
+        notes = [printable(f"left out: {term.path}: {term.reason}") for term in contract.unenforced]
+        converted = ("".join(f"# {note}\n" for note in notes) + write_document(document)).encode()
+        # With every `$ref` written out, the result may be past a limit that its source was within.
+        label = f"{contract.source}, once converted"
+        parse_contract(decode_source(converted, label), label)
     if out is None:
         click.echo(converted, nl=False)
     else:

@@ -1,0 +1,229 @@
+"""A contract as a JSON Schema, draft 2020-12."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from covenant_stream.contract.dialects.keywords import BOUNDS
+from covenant_stream.contract.format_grammars import HOUR, OFFSET
+from covenant_stream.contract.model import BLOCK, Contract, Field, Model
+from covenant_stream.contract.types import NUMERIC, TEXTUAL, TIMESTAMP
+from covenant_stream.contract.wording import as_json
+from covenant_stream.exports import keywords
+from covenant_stream.exports.embedding import DRAFT, NotEmbeddableError, moved
+from covenant_stream.exports.parts import ONLY_WARNS, Part
+
+Schema = dict[str, Any]
+
+_TYPES = {"float": "number", "decimal": "number", "map": "object"} | dict.fromkeys(TEXTUAL, "string")
+_NOT_NULL = ["object", "array", "string", "number", "boolean"]
+_TYPE_PATTERNS = {
+    "timestamp": TIMESTAMP,
+    "time": rf"{HOUR}:[0-5][0-9]:(?:[0-5][0-9]|60)(?:\.[0-9]+)?{OFFSET}?",
+}
+"""The standard formats would refuse a space for the `T`, and a time without an offset."""
+_DECIMAL_TEXT = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
+_LOOSER_TYPES = {
+    "integer": "JSON Schema also takes 1.0, and integers past 64 bits",
+    "time": "its pattern allows a leap second in any minute",
+}
+
+
+def build(top: Part[Contract]) -> Schema:
+    builder, contract = _Builder(), top.holder
+    about = f"Exported from contract {top.take('id')} {top.take('version')}"
+    about += f", owned by {top.take('owner')}." if contract.owner else "."
+    head = {"$schema": DRAFT, "$comment": about, "title": top.take("name") or contract.id}
+    models = top.models()
+    if len(models) == 1 and contract.select is None:
+        body = builder.model(models[0])
+        del body["title"]
+    else:
+        body = {"anyOf": builder.branches(top, models)}
+    if descriptions := [text for text in (top.take("description"), body.pop("description", None)) if text]:
+        head["description"] = "\n\n".join(descriptions)
+    return head | body | ({"$defs": builder.definitions} if builder.definitions else {})
+
+
+def write(schema: Schema, notes: Sequence[str]) -> str:
+    schema = schema | {"$comment": "\n".join([schema["$comment"], *notes])}
+    return orjson.dumps(_exact(schema), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+
+
+def _exact(value: Any) -> Any:
+    """orjson itself writes neither decimals nor integers past 64 bits."""
+    if isinstance(value, dict):
+        return {key: _exact(item) for key, item in value.items()}
+    return list(map(_exact, value)) if isinstance(value, list | tuple) else orjson.Fragment(as_json(value))
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Any] = {}
+
+    def branches(self, top: Part[Contract], models: list[Part[Model]]) -> list[Schema]:
+        """One for each model, and those for the records that go on without one."""
+        contract, select = top.holder, top.holder.select
+        self.definitions = dict.fromkeys(contract.models)
+        self.definitions |= {part.holder.name: self.model(part) for part in models}
+        branches = [_reference(name) for name in contract.models]
+        takes_unknown = contract.policy.for_unknown_model != BLOCK
+        takes_non_objects = contract.policy.on_violation != BLOCK
+        if select is None:
+            top.leave("models", "a record may pass as any of them; each has a schema of its own in `$defs`")
+            return branches
+        if select.by != "field":
+            top.leave("select", "a schema sees only the record, so a record may pass as any model")
+            return [*branches, {}] if takes_unknown else branches
+
+        top.take("select")
+        declared = next(filter(None, (part.holder.root.locate(select.name) for part in models)), None)
+        keys = [name for name, _ in declared] if declared else select.name.split(".")
+        tags: list[Any] = []
+        for part in models:
+            part.take("when")
+            _pin(self.definitions[part.holder.name], keys, part.holder.selected_by)
+            tags += part.holder.selected_by
+        if takes_unknown:
+            if any(type(tag) is int for tag in tags):
+                top.leave("select", "1.0 selects no model and goes on, and JSON Schema cannot tell it from 1")
+            known = _pin({}, keys, [tag for tag in tags if type(tag) is not int])
+            branches.append({"type": "object", "not": known})
+        return [*branches, {"not": {"type": "object"}}] if takes_non_objects else branches
+
+    def model(self, part: Part[Model]) -> Schema:
+        schema = {"title": part.take("name"), **_annotations(part)}
+        if part.place.blocks:
+            schema["type"] = "object"
+        return schema | self._members(part) | self._own_schema(part)
+
+    def _field(self, part: Part[Field]) -> Schema:
+        schema, takes_null = _annotations(part), part.takes_null()
+        if part.blocks("type"):
+            value = self._value(part)
+            return schema | (_or_null(value) if takes_null else value)
+        for key in [rule.key for rule in part.holder.rules] + ["one_of"] * bool(part.holder.one_of):
+            part.leave(key, ONLY_WARNS)
+        # What is inside may block all the same, and these keywords pass a value of another type.
+        return schema | self._contents(part) | ({} if takes_null else {"not": {"type": "null"}})
+
+    def _value(self, part: Part[Field]) -> Schema:
+        field, name = part.holder, part.take("type")
+        schema: Schema = {"type": _NOT_NULL if name == "any" else _TYPES.get(name, name)}
+        if name in _LOOSER_TYPES and not part.take("whole_floats"):
+            part.leave("type", _LOOSER_TYPES[name])
+        if field.one_of:
+            schema = {"anyOf": self._variants(part)}
+        elif name in TEXTUAL:
+            schema |= _text_keywords(part)
+        elif name == "decimal":
+            schema = _decimal(part)
+        elif name in NUMERIC:
+            schema |= keywords.number_keywords(part)
+        elif name == "array":
+            schema |= keywords.array_keywords(part)
+        if part.blocks("allowed") and name in ("decimal", "timestamp"):
+            part.leave("allowed", "one value can be spelt in many ways")
+        elif part.blocks("allowed"):
+            schema["enum"] = keywords.allowed_values(part)
+        schema |= self._contents(part)
+        if own := self._own_schema(part):
+            schema["allOf"] = [*schema.get("allOf", ()), *own["allOf"]]
+        return schema
+
+    def _variants(self, part: Part[Field]) -> list[Schema]:
+        tag, branches = part.take("select"), []
+        for variant in part.variants():
+            schema, tags = _annotations(variant) | self._value(variant), variant.take("when")
+            branches.append(_pin(schema, [tag], tags) if tags else schema)
+        if tag is not None and not part.place.key(tag).stops("allowed"):
+            part.leave("one_of", "an object with an unlisted tag still goes on, so any object passes")
+            branches.append({"type": "object"})
+        return branches
+
+    def _contents(self, part: Part[Field]) -> Schema:
+        elements = {"items": part.element("items"), "additionalProperties": part.element("values")}
+        return self._members(part) | {key: self._field(each) for key, each in elements.items() if each}
+
+    def _members(self, part: Part[Any]) -> Schema:
+        fields = part.fields()
+        required = [
+            name for name, each in fields.items() if each.blocks("required") and each.take("required")
+        ]
+        schema: Schema = {"properties": {name: self._field(each) for name, each in fields.items()}}
+        schema = {key: value for key, value in (schema | {"required": required}).items() if value}
+        if part.blocks("strict") and part.take("strict"):
+            schema["additionalProperties"] = False
+        return schema
+
+    def _own_schema(self, part: Part[Any]) -> Schema:
+        """The `json_schema` rule. One with references moves to `$defs`, where they can point."""
+        if not part.blocks("json_schema"):
+            return {}
+        term, name = part.take("json_schema").term, f"rule{len(self.definitions)}"
+        while name in self.definitions:
+            name += "_"
+        try:
+            embedded = moved(term, _reference(name)["$ref"])
+        except NotEmbeddableError as error:
+            part.leave("json_schema", str(error))
+            return {}
+        if embedded == moved(term, "#"):
+            return {"allOf": [embedded]}
+        self.definitions[name] = embedded
+        return {"allOf": [_reference(name)]}
+
+
+def _annotations(part: Part[Any]) -> Schema:
+    schema: Schema = {"description": text} if (text := part.take("description")) else {}
+    if deprecated := part.take("deprecated"):
+        schema["deprecated"] = True
+        if isinstance(deprecated, str):
+            schema["$comment"] = f"Deprecated: {deprecated}"
+    return schema
+
+
+def _text_keywords(part: Part[Field]) -> Schema:
+    schema, patterns = keywords.text_keywords(part)
+    if part.holder.type == "date":
+        schema["format"] = "date"
+    elif part.holder.type in _TYPE_PATTERNS:
+        patterns.append(keywords.whole_match(_TYPE_PATTERNS[part.holder.type]))
+    if patterns:
+        schema["pattern"] = patterns.pop(0)
+    return schema | ({"allOf": [{"pattern": each} for each in patterns]} if patterns else {})
+
+
+def _decimal(part: Part[Field]) -> Schema:
+    limits = keywords.number_keywords(part)
+    for keyword in limits:
+        part.leave(BOUNDS.get(keyword, "multiple_of"), "it is not held against a decimal written as a string")
+    number = {"type": "number"} | limits
+    return {"anyOf": [number, {"type": "string", "pattern": keywords.whole_match(_DECIMAL_TEXT)}]}
+
+
+def _or_null(schema: Schema) -> Schema:
+    if schema.keys() == {"anyOf"}:
+        return {"anyOf": [*schema["anyOf"], {"type": "null"}]}
+    if schema.keys() & {"enum", "allOf", "anyOf"}:
+        return {"anyOf": [schema, {"type": "null"}]}
+    return {} if schema["type"] == _NOT_NULL else schema | {"type": [schema["type"], "null"]}
+
+
+def _pin(schema: Schema, keys: Sequence[str], tags: Sequence[Any]) -> Schema:
+    """Makes the schema require one of these tags, at the end of these keys."""
+    inner = schema
+    for key in keys:
+        inner["type"] = "object"
+        inner["required"] = list(dict.fromkeys([*inner.get("required", ()), key]))
+        undeclared = {"allOf": [values]} if (values := inner.get("additionalProperties")) else {}
+        inner = inner.setdefault("properties", {}).setdefault(key, undeclared)
+    if inner.setdefault("enum", list(tags)) != list(tags):
+        inner.setdefault("allOf", []).append({"enum": list(tags)})
+    return schema
+
+
+def _reference(name: str) -> Schema:
+    return {"$ref": "#/$defs/" + quote(name.replace("~", "~0").replace("/", "~1"))}
