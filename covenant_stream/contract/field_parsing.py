@@ -44,8 +44,11 @@ FIELD_KEYS = (
 
 def parse_fields(parent: Section, strict: bool, repeated: bool = False) -> dict[str, Field]:
     """`repeated` says that these fields are inside an array or a map."""
-    listed = parent.section("fields", None)
-    return {name: parse_field(listed.section(name, FIELD_KEYS), strict, repeated) for name in listed.raw}
+
+    def parse(listed: Section) -> dict[str, Field]:
+        return {name: parse_field(listed.section(name, FIELD_KEYS), strict, repeated) for name in listed.raw}
+
+    return parent.parse_once("fields", (strict, repeated), parse) if "fields" in parent else {}
 
 
 def parse_field(section: Section, parent_strict: bool, repeated: bool, tag: str | None = None) -> Field:

@@ -73,6 +73,21 @@ class Field:
         for variant in self.one_of:
             yield from variant.walk(label)
 
+    @cached_property
+    def size(self) -> int:
+        """How many fields `walk` gives."""
+        return 1 + sum(each.size for each in self._inside())
+
+    def holds_sensitive(self) -> bool:
+        return self._holds_sensitive
+
+    @cached_property
+    def _holds_sensitive(self) -> bool:
+        return self.sensitive or any(each.holds_sensitive() for each in self._inside())
+
+    def _inside(self) -> Iterator[Field]:
+        return filter(None, (*self.fields.values(), self.items, self.values, *self.one_of))
+
     def descendants(self, above: Steps = ()) -> Iterator[Steps]:
         """The way to each field that objects alone lead to, so that a record has at most one value of it."""
         for name, child in self.fields.items():
@@ -87,9 +102,6 @@ class Field:
                 (each for each in self.one_of if tag in each.when and type(tag) is type(each.when[0])), None
             )
         return next((each for each in self.one_of if type(value) in type_of(each).classes), None)
-
-    def holds_sensitive(self) -> bool:
-        return any(below.sensitive for _, below in self.walk())
 
     def locate(self, path: str) -> Steps | None:
         """The keys and fields that a dotted path leads through, by objects only. A literal key wins."""
@@ -182,6 +194,8 @@ class Model:
 
     @property
     def sensitive(self) -> list[str]:
+        if not (self.root.holds_sensitive() or self.outer_root.holds_sensitive()):
+            return []
         return [label for label, each in self.walk() if each.sensitive]
 
     @property

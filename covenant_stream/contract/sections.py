@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from covenant_stream.contract.documents import LinedDict, line_of
 from covenant_stream.contract.durations import parse_duration
 from covenant_stream.contract.findings import Finding
 from covenant_stream.contract.model import join_path
 from covenant_stream.contract.wording import quoted, suggestion
+
+Parsed = TypeVar("Parsed")
 
 
 class Section:
@@ -25,12 +27,14 @@ class Section:
         line: int | None = 1,
         lines: dict[str, int] | None = None,
         extensible: bool = False,
+        parsed: dict[Hashable, Any] | None = None,
     ) -> None:
         """`keys` are the known ones; None takes any. `lines` collects the line of every path.
 
         `extensible` also takes keys that start with `x-`, here and below.
         """
         self._extensible = extensible
+        self._parsed = {} if parsed is None else parsed
         self.findings = findings
         self.path = path
         self.line = line
@@ -140,9 +144,26 @@ class Section:
     def section(self, key: str, keys: Collection[str] | None) -> Section:
         """The mapping under a key; an empty one if there is none."""
         raw = self.raw[key] if key in self else {}
-        line = line_of(self.raw, key) or self.line
+        return self._below(raw, keys, join_path(self.path, key), line_of(self.raw, key))
+
+    def parse_once(self, key: str, how: Hashable, parse: Callable[[Section], Parsed]) -> Parsed:
+        """Parses the mapping under a key. Where a `$ref` repeats it, a faultless result serves again."""
+        path, raw = join_path(self.path, key), self.raw[key]
+        if (known := self._parsed.get((id(raw), how))) is None:
+            lines: dict[str, int] = {}
+            line, noted = line_of(self.raw, key) or self.line, len(self.findings)
+            result = parse(
+                Section(raw, None, self.findings, path, line, lines, self._extensible, self._parsed)
+            )
+            known = result, [(below[len(path) :], number) for below, number in lines.items()], raw
+            if len(self.findings) == noted:
+                self._parsed[id(raw), how] = known
+        self.lines.update({path + below: number for below, number in known[1]})
+        return known[0]
+
+    def _below(self, raw: Any, keys: Collection[str] | None, path: str, line: int | None) -> Section:
         return Section(
-            raw, keys, self.findings, join_path(self.path, key), line, self.lines, self._extensible
+            raw, keys, self.findings, path, line or self.line, self.lines, self._extensible, self._parsed
         )
 
     def sections(self, key: str, keys: Collection[str] | None) -> Iterator[Section]:
@@ -152,4 +173,4 @@ class Section:
             path = f"{join_path(self.path, key)}[{index}]"
             if line := line_of(entries, index):
                 self.lines[path] = line
-            yield Section(raw, keys, self.findings, path, line or self.line, self.lines, self._extensible)
+            yield self._below(raw, keys, path, line)

@@ -1,10 +1,11 @@
 """What callers bring to the judge: payloads, where they came from, and a decoder's reading of them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from covenant_stream.contract.model import Model
+from covenant_stream.contract.model import Field, Model
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -89,5 +90,26 @@ class Decoded:
 
 Decoder = Callable[[Batch], Decoded]
 """Reads payloads that are not plain JSON records. Raises `UnavailableError` if it cannot tell yet."""
+
+
+class Unwrapper(ABC):
+    """A `Decoder` of events that hold a record. Where they are JSON, the fast path can prove them whole."""
+
+    @abstractmethod
+    def __call__(self, batch: Batch) -> Decoded: ...
+
+    @abstractmethod
+    def around(self, record: Field) -> Mapping[str, Field]:
+        """An event with these fields holds a record that keeps the rules of `record`."""
+
+    @abstractmethod
+    def is_plain(self, batch: Batch) -> bool:
+        """Whether that holds for this batch, and no record in it needs more than taking out."""
+
+    @abstractmethod
+    def add_proved(self, decoded: Decoded, events: list[Any], batch: Batch) -> None:
+        """Fills in the records of the events that were proved. The others are None."""
+
+
 DecoderFor = Callable[[Model | None], Decoder | None]
 """Gives None if payloads are plain JSON. With no model, the decoder reads values as their schema has them."""

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from decimal import Decimal
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -25,17 +26,19 @@ class Compiled(NamedTuple):
     check: Callable[[Any], list[Violation]]
     source: str
     places: dict[tuple[str | bool, ...], Place]
-    """Of every field, by `Place.steps`."""
+    """Of every field outside the objects of tagged unions, by `Place.steps`."""
 
 
 def compile_fields(root: Field, place: Place) -> Compiled:
-    generator = _Generator()
+    generator = _Generator(first_order=1)
     generator.record_function(root, place)
-    source = "\n".join(generator.lines) + "\n"
-    filename = f"<covenant contract {zlib.crc32(source.encode()):08x}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    exec(compile(source, filename, "exec"), generator.names)
-    return Compiled(generator.names["check"], source, generator.places)
+    return generator.compiled()
+
+
+def _compile_variant(variant: Field, place: Place, first_order: int) -> Callable[..., object]:
+    generator = _Generator(first_order)
+    generator.contents_function("check", variant, place)
+    return generator.compiled().check
 
 
 def _for_unlisted_tags(union: Field) -> list[Field]:
@@ -67,17 +70,30 @@ def _if_chain(branches: list[Branch], otherwise: list[str]) -> list[str]:
 class _Generator:
     """In the generated code `value` is under test, `found` collects violations, and `at` is a `Position`."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_order: int) -> None:
         self.lines: list[str] = []
         self.names: dict[str, Any] = {"ABSENT": object(), "Decimal": Decimal}
         self.places: dict[tuple[str | bool, ...], Place] = {}
-        self._order = count(1)
+        self._order = count(first_order)
         self._serial = count()
 
     def bind(self, thing: object) -> str:
         name = f"_{next(self._serial)}"
         self.names[name] = thing
         return name
+
+    def compiled(self) -> Compiled:
+        source = "\n".join(self.lines) + "\n"
+        filename = f"<covenant contract {zlib.crc32(source.encode()):08x}>"
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+        exec(compile(source, filename, "exec"), self.names)
+        return Compiled(self.names["check"], source, self.places)
+
+    def contents_function(self, name: str, field: Field, place: Place) -> bool:
+        """Says whether there is anything inside to check."""
+        if body := self._contents(field, place):
+            self.lines += [f"def {name}(found, outer, at):", *_indented(body), ""]
+        return bool(body)
 
     def record_function(self, root: Field, place: Place) -> None:
         body = [
@@ -151,9 +167,13 @@ class _Generator:
     def _typed(self, field: Field, place: Place, at: str) -> list[str]:
         """Checks a value that has the field's type."""
         lines = self._rules(field, place, at)
-        if body := self._contents(field, place):
-            name = f"inside_{next(self._serial)}"
-            self.lines += [f"def {name}(found, outer, at):", *_indented(body), ""]
+        if field.when:
+            # A union can have thousands of fields, so each of its objects is compiled when first met.
+            first = next(self._order)
+            self._order = count(first + 2 * field.size)
+            check = self.bind(cache(partial(_compile_variant, field, place, first)))
+            lines.append(f"{check}()(found, value, {at})")
+        elif self.contents_function(name := f"inside_{next(self._serial)}", field, place):
             lines.append(f"{name}(found, value, {at})")
         return lines
 

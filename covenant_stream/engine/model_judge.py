@@ -5,10 +5,11 @@ from typing import Any
 
 from covenant_stream.contract.model import Contract, Model
 from covenant_stream.engine.batch import Batch
+from covenant_stream.engine.fast.screen import Screen
 from covenant_stream.engine.judgement import Part
 from covenant_stream.engine.key_and_headers import KeyAndHeaders
 from covenant_stream.engine.lines import Lines
-from covenant_stream.engine.payload_rows import Reader
+from covenant_stream.engine.payload_rows import JsonRows, Reader
 from covenant_stream.engine.record_check import RecordCheck
 from covenant_stream.engine.relations import Relations
 from covenant_stream.engine.rows import Accelerator, Rows
@@ -27,6 +28,7 @@ class ModelJudge:
         self.key_and_headers = KeyAndHeaders(model, self.record_check.places[()])
         self._relations = Relations(model, self.record_check, lateness, fast_path)
         self._reader, self._fast_path = reader, fast_path
+        self._screen = Screen(model.root)
         self._accelerators: dict[Any, Accelerator] = {}
 
     def examine(self, batch: Batch | Lines | Rows, indexes: Sequence[int] | None, workload: Workload) -> Part:
@@ -36,7 +38,11 @@ class ModelJudge:
         # A blank line is never proved, so a run that is all clean need not be searched for one.
         if rows.drop_blanks():
             return self.examine(rows, indexes, workload)
-        violations = self.record_check.check_rows(rows, workload)
+        doubtful = rows.unproved
+        if self._fast_path and isinstance(rows, JsonRows):
+            doubtful = self._screen.doubtful(rows)
+        violations = self.record_check.check_rows(rows, doubtful, workload)
+        self._screen.learn(len(doubtful) - len(violations))
         part = Part(self.scope, rows, indexes or range(rows.count), violations, workload=workload)
         if accelerator:
             accelerator.learn(rows, part.violations)

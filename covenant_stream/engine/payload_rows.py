@@ -1,10 +1,12 @@
 """The read stage for payloads: as JSON, or through a decoder."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from covenant_stream.contract.model import Field, Model
-from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized
+from covenant_stream.engine.batch import Batch, Decoded, DecoderFor, Origins, Oversized, Unwrapper
 from covenant_stream.engine.fast.prover import Prover, TextProof
 from covenant_stream.engine.lines import Lines
 from covenant_stream.engine.reading import Unreadable, bounded, needs_exact_digits, read_json
@@ -52,6 +54,18 @@ class JsonRows(_PayloadRows):
                     records[index] = record
                 yield index, record
         self.tombstones = len(self._tombstones)
+
+    def read_roughly(self, indexes: Sequence[int]) -> Iterator[tuple[int, Any]]:
+        """As `read`, but long numbers may be rounded, and a row that holds no record gives None."""
+        payloads, records = self.batch.payloads, self._records
+        keep = self._keep and not self._exact_digits
+        for index in indexes:
+            payload = payloads[index]
+            if payload is None or type(record := read_json(payload, False)) is not dict:
+                record = None
+            elif keep:
+                records[index] = record
+            yield index, record
 
     def project(self, names: Collection[str] | None) -> list[Any]:
         proof = self.proof
@@ -110,6 +124,57 @@ class DecodedRows(_PayloadRows):
         return bounded(self.batch.payloads[index]), self.decoded.render(index)
 
 
+class WrappedRows(DecodedRows):
+    """JSON events that hold the records. One that is proved is decoded only if a later stage asks."""
+
+    def __init__(self, batch: Batch, unwrapper: Unwrapper, exact_digits: bool, keep: bool) -> None:
+        _PayloadRows.__init__(self, batch)
+        self.accelerator = _EventProver(unwrapper)
+        self.tombstones = batch.payloads.count(None)
+        self._batch, self._unwrapper, self._exact_digits, self._keep = batch, unwrapper, exact_digits, keep
+        self._is_whole = False
+
+    @cached_property
+    def decoded(self) -> Decoded:  # type: ignore[override]
+        """First asked for after the prove stage."""
+        payloads: list[bytes | None] = [None] * self.count
+        for index in self.unproved:
+            payloads[index] = self._batch.payloads[index]
+        decoded = self._unwrapper(replace(self._batch, payloads=payloads))
+        return self._with_proved(decoded) if self._keep else decoded
+
+    def _with_proved(self, decoded: Decoded) -> Decoded:
+        if isinstance(self.proof, TextProof) and not self._is_whole:
+            self.proof.projector.widen(self._unwrapper.around(Field("any")))
+            self._unwrapper.add_proved(decoded, self.proof.project(self._exact_digits), self._batch)
+            self._is_whole = True
+        return decoded
+
+    def read(self, indexes: Sequence[int]) -> Iterator[tuple[int, Any]]:
+        if indexes != self.unproved:
+            self._with_proved(self.decoded)
+        return super().read(indexes)
+
+    def project(self, names: Collection[str] | None) -> list[Any]:
+        self._with_proved(self.decoded)
+        return super().project(names)
+
+    def evidence(self, index: int) -> tuple[bytes | Oversized | None, bytes | None]:
+        if self.decoded.records[index] is None:
+            self._with_proved(self.decoded)
+        return super().evidence(index)
+
+
+@dataclass(frozen=True)
+class _EventProver:
+    """Makes the prover of a model's events. A judge keeps one prover for all that are equal."""
+
+    unwrapper: Unwrapper
+
+    def __call__(self, model: Model) -> Prover:
+        return Prover(Model(model.name, self.unwrapper.around(model.root)))
+
+
 class OversizedRow(Rows):
     """A line that was too long to hold."""
 
@@ -157,4 +222,6 @@ class Reader:
         if isinstance(batch, Lines):
             batch.drop_blanks(range(len(batch.payloads)))
             batch = Batch(batch.payloads, batch.origins)
+        if isinstance(decoder, Unwrapper) and decoder.is_plain(batch):
+            return WrappedRows(batch, decoder, self._exact_digits, self._keep)
         return DecodedRows(batch, decoder(batch))

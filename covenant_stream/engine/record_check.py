@@ -1,5 +1,7 @@
 """The check stage: the exact check of one record's fields."""
 
+from collections.abc import Sequence
+
 from covenant_stream.contract.model import BLOCK, Model, Policy
 from covenant_stream.engine.compiler import compile_fields
 from covenant_stream.engine.places import Place
@@ -18,9 +20,11 @@ class RecordCheck:
         self.check, self.source, self.places = compile_fields(model.root, root)
         self.places[()] = root
 
-    def check_rows(self, rows: Rows, workload: Workload) -> dict[int, list[Violation]]:
+    def check_rows(
+        self, rows: Rows, indexes: Sequence[int], workload: Workload
+    ) -> dict[int, list[Violation]]:
         check, violations, listed, room = self.check, {}, 0, workload.room
-        for index, record in rows.read(rows.unproved):
+        for index, record in rows.read(indexes):
             if found := check(record):
                 violations[index] = found
                 if (listed := listed + len(found)) > room:

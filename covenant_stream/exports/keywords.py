@@ -8,9 +8,9 @@ import orjson
 from covenant_stream.contract import format_grammars as grammar
 from covenant_stream.contract.dialects.keywords import BOUNDS, COUNTS, LENGTHS
 from covenant_stream.contract.model import Field, type_of
+from covenant_stream.contract.pattern_spelling import to_ecma
 from covenant_stream.contract.values import to_decimal
 from covenant_stream.exports.parts import Part
-from covenant_stream.exports.patterns import to_ecma
 
 _STANDARD_FORMATS = {
     "rfc3339_timestamp": "date-time",

@@ -7,12 +7,16 @@ import re
 from abc import ABC, abstractmethod
 from array import array
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from covenant_stream.config.decoding import DecodingOptions
+from covenant_stream.contract.model import Field
+from covenant_stream.contract.rules.allowed import Allowed
+from covenant_stream.contract.types import FIELD_TYPES
 from covenant_stream.contract.wording import as_json, quoted
-from covenant_stream.engine.batch import Batch, Decoded, Decoder, Headers
+from covenant_stream.engine.batch import Batch, Decoded, Decoder, Headers, Unwrapper
 from covenant_stream.engine.reading import Unreadable, read_json
 from covenant_stream.errors import CovenantError
 from covenant_stream.formats import scalars
@@ -26,6 +30,7 @@ from covenant_stream.formats.columns import (
 from covenant_stream.formats.keys import KeysOf
 from covenant_stream.formats.shape import Shape
 from covenant_stream.formats.value_decoder import rendered
+from covenant_stream.formats.wire import VALUE_HEADER
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +75,7 @@ class _RowDecoder(ABC):
             elif type(row) is dict:
                 if unchanged := self._take_placeholders(row):
                     withheld[index] = unchanged
-                if operation != _CREATE or (headers and _OLD_KEY in dict(headers)):
+                if _replaces(operation, headers):
                     replacing.append(index)
             rows[index] = converted(row, self._columns(schema)) if schema or self._configured else row
 
@@ -128,6 +133,38 @@ class ChangeDecoder(_RowDecoder):
         return _CREATE, Unreadable(_NOT_A_CHANGE), None
 
 
+class JsonChangeDecoder(ChangeDecoder, Unwrapper):
+    """For change events that are all JSON, with no column to convert."""
+
+    def around(self, record: Field) -> dict[str, Field]:
+        has_a_row = Allowed([_CREATE, _READ, _UPDATE], FIELD_TYPES["string"], {})
+        return {
+            "op": Field("string", required=True, rules=(has_a_row,)),
+            "after": replace(record, required=True),
+        }
+
+    def is_plain(self, batch: Batch) -> bool:
+        names = {name for headers in filter(None, batch.headers or ()) for name, _ in headers}
+        text = b"".join(filter(None, batch.payloads))
+        return VALUE_HEADER not in names and not any(mark in text for mark in self._placeholder_marks)
+
+    @cached_property
+    def _placeholder_marks(self) -> list[bytes]:
+        """Some of these bytes are in every placeholder. An escape could hide one."""
+        texts, containers = self._placeholders
+        marks = {as_json(each).encode().strip(b'"[]') for each in (*texts, *containers)} | {rb"\u", rb"\/"}
+        return [mark for mark in marks if not any(other in mark for other in marks - {mark})]
+
+    def add_proved(self, decoded: Decoded, events: list[Any], batch: Batch) -> None:
+        replacing, headers = list(decoded.replacing), batch.headers or [None] * len(events)
+        for index, event in enumerate(events):
+            if event:
+                decoded.records[index] = event["after"]
+                if _replaces(event["op"], headers[index]):
+                    replacing.append(index)
+        decoded.replacing = replacing
+
+
 class ConnectDecoder(_RowDecoder):
     """For Kafka Connect's rows, which include the change events that `ExtractNewRecordState` flattened."""
 
@@ -169,6 +206,10 @@ class ConnectDecoder(_RowDecoder):
                 "to tell inserts apart, give ExtractNewRecordState add.headers=op"
             )
         return _CREATE if operation == _CREATE else _UPDATE, row, schema
+
+
+def _replaces(operation: str, headers: Headers | None) -> bool:
+    return operation != _CREATE or bool(headers and _OLD_KEY in dict(headers))
 
 
 def _of_row(schema: Any) -> Any:

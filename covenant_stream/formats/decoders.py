@@ -63,7 +63,7 @@ class Decoders:
 
     def _for_values(self, model: Model | None) -> Decoder:
         from covenant_stream.formats.cloudevents import CloudEventDecoder
-        from covenant_stream.formats.debezium import ChangeDecoder, ConnectDecoder
+        from covenant_stream.formats.debezium import ChangeDecoder, ConnectDecoder, JsonChangeDecoder
         from covenant_stream.formats.shape import Shape
         from covenant_stream.formats.value_decoder import ValueDecoder
 
@@ -78,7 +78,9 @@ class Decoders:
                 row_keys = self._for_keys(model, model.root) if model and model.has_unique_keys else None
                 return ConnectDecoder(values(record.as_row()), record.as_row(), options, row_keys)
             case "debezium":
-                return ChangeDecoder(values(record.in_change_event()), record.as_row(), options)
+                is_plain = model is not None and self._schemas is None and not options.debezium_type
+                decoder = JsonChangeDecoder if is_plain else ChangeDecoder
+                return decoder(values(record.in_change_event()), record.as_row(), options)
         return values(record)
 
     def _for_keys(self, model: Model, field: Field | None) -> Callable[[Batch], Sequence[Any]]:
@@ -137,8 +139,9 @@ def missing_envelope(batch: Batch | Lines | Rows, outcome: Outcome, models: Sequ
         samples += batch.payloads[:1]
     elif isinstance(batch, Values) and batch.count:
         samples += dict(batch.read([0])).values()
+    marks = [mark for mark, *_ in _WRAPPERS if not any(mark[1:-1].decode() in each.fields for each in models)]
     for sample in samples:
-        marked = type(sample) is bytes and any(mark in sample for mark, *_ in _WRAPPERS)
+        marked = type(sample) is bytes and any(mark in sample for mark in marks)
         record = read_json(sample, exact_digits=False) if marked else sample
         for _, keys, what, envelope in _WRAPPERS if type(record) is dict else ():
             inner = record.get("payload") if envelope == "debezium" and "schema" in record else record

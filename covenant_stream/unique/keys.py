@@ -34,7 +34,7 @@ class _KeyPart:
 
     def encode(self, rows: Rows) -> list[bytes | None]:
         """The only maker of a key's bytes. None for a value that is exempt: null, or of the wrong type."""
-        if rows.proof is None:
+        if rows.proof is None or rows.decoded.records:
             # A deleted row is not judged, but it has the keys that it frees.
             return self._of_records(rows.decoded.records or rows.project(self.keys[:1]))
         # A string's key is its UTF-8 and an integer's is its digits, so their spellings will do.

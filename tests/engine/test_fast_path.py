@@ -9,11 +9,12 @@ from covenant_stream.contract.loading import load_contract
 from covenant_stream.contract.pattern_syntax import parse_pattern
 from covenant_stream.engine import relations
 from covenant_stream.engine.batch import Batch, Origins
-from covenant_stream.engine.fast import grammar, outdated, prover, scalars
+from covenant_stream.engine.fast import grammar, outdated, prover, scalars, screen
 from covenant_stream.engine.fast.automaton_size import stays_small
 from covenant_stream.engine.fast.checks import compiler
 from covenant_stream.engine.fast.prover import Prover
 from covenant_stream.engine.judge import Judge
+from covenant_stream.formats.debezium import JsonChangeDecoder
 from covenant_stream.unique import keys
 from covenant_stream.unique.keys import UniqueJudge
 from tests.fuzz.compare import compare
@@ -32,6 +33,7 @@ def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
     counts = sum((compare(seed, batches=8) for seed in range(60)), Counter())
     assert counts["proved"] > counts["records"] // 8
     assert counts["proved_after_mutation"] > 1500
+    assert counts["proved_in_change_events"] > 100
     assert min(counts["under_checks"], counts["with_older_versions"]) > counts["records"] // 8
     assert counts["violating"] > counts["records"] // 4
 
@@ -46,6 +48,9 @@ def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
         (relations, "maybe_late", lambda values, arrivals, limit_ms: []),
         (keys, "timestamp_keys", lambda texts: [text and text.encode() for text in texts]),
         (outdated, "_first_bytes", lambda field: {id(field)}),
+        (screen, "_DRAFT", "http://json-schema.org/draft-07/schema#"),
+        (screen, "_NOTHING", {}),
+        (JsonChangeDecoder, "is_plain", lambda self, batch: True),
     ],
 )
 def test_the_comparison_catches_an_unsound_fast_path(monkeypatch, module, name, unsound):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import semver
 
@@ -47,6 +47,7 @@ _DELEGATED: dict[str, dict[str, tuple[str, ...] | None]] = {
 """The keywords that have no rule of ours, each with those that it depends on. None is all of them."""
 _UNCONSTRAINED = [{"type": name} for name in ("string", "float", "boolean", "object", "array")]
 _ANYTHING = {"type": "any", "nullable": True}
+_ON_PROPERTIES = frozenset({"properties", "required", "additionalProperties"})
 _NOTES = ("description", "deprecated")
 
 
@@ -121,12 +122,20 @@ def _parts(json_type: str, demand: Demand) -> Iterator[Part]:
             yield Part(schema, ("items", "additionalItems"))
 
 
+class _Translated(NamedTuple):
+    fields: Terms
+    weight: int
+    depth: int
+    """A use that lies deeper is translated again, as it may pass the limit on nesting."""
+
+
 class Translator:
     def __init__(self, translation: Translation, draft: str = "") -> None:
         self._translation = translation
         self._references = References(translation, draft)
         self._sorter = Sorter(self._references)
         self._is_dynamic = False
+        self._translated: dict[tuple[tuple[int, str], ...], _Translated] = {}
 
     def add_models(self) -> None:
         translation, top = self._translation, self._translation.top
@@ -283,25 +292,35 @@ class Translator:
         return found
 
     def _add_properties(self, field: Terms, demand: Demand, section: Section, may_be_map: bool) -> None:
-        required = _required(demand)
         others = self._applying_to(None, demand)
         of_others = self._sorter.demands(others)
-        fields = Terms(section)
-        for name in {name: None for schema in demand.schemas for name in _properties(schema)} | required:
-            self._references.spend(len(demand.schemas), section)
-            schemas = self._applying_to(name, demand)
-            demands = self._sorter.demands(schemas)
-            if demands or of_others or name in required:
-                place = schemas[0].section if schemas else required[name]
-                child = self._field(demands, place)
-                child.put("required", name in required or None, required.get(name, place))
-                fields.put(name, child, place)
-        field.put("fields", fields or None, section, "properties")
+        field.put("fields", self._fields(demand, section, bool(of_others)) or None, section, "properties")
         if not of_others:
             field.put("strict", True, others[0].section)
             _stop_inheritance(field)
         elif others:
             self._add_other_properties(field, demand, self._field(of_others, others[0].section), may_be_map)
+
+    def _fields(self, demand: Demand, section: Section, takes_others: bool) -> Terms:
+        """Schemas that many `$ref`s lead to are translated once, but weigh as much at each use."""
+        holders = [schema for schema in demand.schemas if not _ON_PROPERTIES.isdisjoint(schema.raw)]
+        key = tuple((id(schema.raw), schema.section.path) for schema in holders)
+        depth = sum(len(schema.within) for schema in holders)
+        if (known := self._translated.get(key)) and depth <= known.depth:
+            self._references.spend(known.weight, section)
+            return known.fields
+        required, fields, weight = _required(demand), Terms(section), self._references.weight
+        for name in {name: None for schema in holders for name in _properties(schema)} | required:
+            self._references.spend(len(demand.schemas), section)
+            schemas = self._applying_to(name, demand)
+            demands = self._sorter.demands(schemas)
+            if demands or takes_others or name in required:
+                place = schemas[0].section if schemas else required[name]
+                child = self._field(demands, place)
+                child.put("required", name in required or None, required.get(name, place))
+                fields.put(name, child, place)
+        self._translated[key] = _Translated(fields, self._references.weight - weight, depth)
+        return fields
 
     def _add_other_properties(self, field: Terms, demand: Demand, values: Terms, may_be_map: bool) -> None:
         """An object whose undeclared keys have a schema is a map, if the declared ones have the same."""

@@ -120,7 +120,7 @@ class Translation:
             return None
         linted: list[Finding] = []
         contract = contract_from_document(self.document, linted)
-        origins = dict(_origins(self.document, "")) if linted else {}
+        origins = dict(_origins(self.document, "", {finding.path for finding in linted}))
         findings += dict.fromkeys(_at_source(finding, origins) for finding in linted)
         lines = dict(contract.lines)
         for term, line in self._unenforced.values():
@@ -133,15 +133,18 @@ class Translation:
         return replace(contract, unenforced=tuple(term for term, _ in self._unenforced.values()), lines=lines)
 
 
-def _origins(value: Any, path: str) -> Iterator[tuple[str, Origin]]:
+def _origins(value: Any, path: str, wanted: set[str]) -> Iterator[tuple[str, Origin]]:
+    """Of the terms on the way to the wanted paths."""
+    if not (isinstance(value, Terms | list) and (wanted := {one for one in wanted if one.startswith(path)})):
+        return
     if isinstance(value, Terms):
         yield path, value.origin
         for name, term in value.items():
             yield join_path(path, name), value.origins.get(name, value.origin)
-            yield from _origins(term, join_path(path, name))
-    elif isinstance(value, list):
+            yield from _origins(term, join_path(path, name), wanted)
+    else:
         for index, entry in enumerate(value):
-            yield from _origins(entry, f"{path}[{index}]")
+            yield from _origins(entry, f"{path}[{index}]", wanted)
 
 
 def _at_source(finding: Finding, origins: Mapping[str, Origin]) -> Finding:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -23,6 +24,8 @@ _DFA_BYTES = 32 * 1024 * 1024
 _MOST_EXPANDED_SIZE = 150_000
 """Compiling this much takes RE2 about 40 MB for a moment."""
 _SAMPLE_RECORDS = 256
+_FEW_FIELDS, _RECORDS_PER_FIELD = 200, 100
+"""The automaton of a model with more fields is so slow to build that only a long run repays it."""
 _MISS_COST = 3
 """A miss wastes about what proving this many records saves."""
 _BUDGET_RANGE = (-64, 1024)
@@ -84,13 +87,17 @@ class Prover:
     """
 
     def __init__(self, model: Model) -> None:
-        self._layout = Object(model.root)
-        self._projector = Projector(model.root)
+        self._root = root = model.root
+        self._projector = Projector(root)
         self._layers: list[Any] = []
-        self._misses_until_sample: float = 0
+        self._misses_until_sample: float = _RECORDS_PER_FIELD * (root.size - _FEW_FIELDS)
         self._budget = 0
         self._back_off = 0
         self._next_back_off = _BACK_OFF_RANGE[0]
+
+    @cached_property
+    def _layout(self) -> Object:
+        return Object(self._root)
 
     def prove(self, rows: Any) -> TextProof | None:
         if not self._layers or self._back_off > 0:
