@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test lint format kafka bench fuzz chaos reference clean
+.PHONY: help demo test readers lint format kafka bench fuzz chaos reference clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -12,6 +12,8 @@ demo: $(VENV)/.base ## Watch the worker guard a topic on an embedded broker
 
 test: $(VENV)/.dev ## Run the tests; those on real Kafka need Java 17 and Maven
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+readers: $(VENV)/readers/datamodel-code-generator/.done $(VENV)/readers/datacontract-cli/.done ## Install the tools that tests give our exports to
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import rules
 	$(BIN)/ruff format --check .
@@ -44,6 +46,12 @@ clean: ## Remove the virtual environment and caches
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+
+# Each has an environment of its own, so that its pinned libraries do not replace ours.
+$(VENV)/readers/%/.done: | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $*
+	@touch $@
 
 $(VENV)/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -75,7 +75,8 @@ def array_keywords(part: Part[Field]) -> dict[str, Any]:
     keywords = _sizes(part, COUNTS)
     if part.blocks("unique_items"):
         keywords["uniqueItems"] = part.take("unique_items").term
-        if part.holder.items and part.holder.items.type in _COMPARED_BY_MEANING:
+        items = part.holder.items
+        if items and any(each.type in _COMPARED_BY_MEANING for each in items.one_of or [items]):
             part.leave("unique_items", "two spellings of one value may count as different items")
     return keywords
 
