@@ -183,6 +183,11 @@ def test_values_are_cut_to_64_characters():
         ("uuid", *(f'"{text * 8}-e89b-12d3-a456-426614174000"' for text in "aAb")),
         ("timestamp", '"2024-01-01T01:00:00+01:00"', '"2024-01-01T00:00:00.0Z"', '"2024-01-01T01:00:00Z"'),
         ("any, one_of: [{type: decimal}, {type: boolean}]", "1", '"1.0"', "true"),
+        ("integer, whole_floats: true", "1", "1.0", "2"),
+        (
+            "any, one_of: [{type: uuid}, {type: boolean}]",
+            *(f'"{text * 8}-e89b-12d3-a456-426614174000"' for text in "aAb"),
+        ),
         ("any", '{"x":1,"y":2}', '{"y":2.0,"x":1}', '{"x":true,"y":2}'),
     ],
 )
@@ -192,9 +197,8 @@ def test_unique_compares_by_value(kind, first, same, other):
     (verdict,) = judged(contract, "{}", "{}", *records).verdicts
     assert verdict.index == 6
     assert "already seen at row 2" in verdict.violations[0].message
-    if "one_of" not in kind:
-        listed = contract_of(f"a: {{type: array, unique_items: true, items: {{type: {kind}}}}}")
-        assert [bool(broken(listed, f'{{"a":[{first},{item}]}}')) for item in (same, other)] == [True, False]
+    listed = contract_of(f"a: {{type: array, unique_items: true, items: {{type: {kind}}}}}")
+    assert [bool(broken(listed, f'{{"a":[{first},{item}]}}')) for item in (same, other)] == [True, False]
 
 
 def test_only_a_record_that_goes_on_claims_its_keys():

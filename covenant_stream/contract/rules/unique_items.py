@@ -4,8 +4,19 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from covenant_stream.contract.rules.base import Example, Operand, Rule, TermError
-from covenant_stream.contract.types import FIELD_TYPES, SCALAR, FieldType, key_among
+from covenant_stream.contract.types import FIELD_TYPES, SCALAR, WHOLE_NUMBER, FieldType, key_among
 from covenant_stream.contract.wording import quoted
+
+
+def _types_of(definition: Any) -> list[FieldType]:
+    """The types that a field's definition allows. The parser reports whatever is wrong with it."""
+    if not isinstance(definition, Mapping):
+        return [FIELD_TYPES["any"]]
+    if isinstance(variants := definition.get("one_of"), list):
+        return [field_type for variant in variants for field_type in _types_of(variant)]
+    if definition.get("whole_floats"):
+        return [WHOLE_NUMBER]
+    return [FIELD_TYPES.get(str(definition.get("type")), FIELD_TYPES["any"])]
 
 
 class UniqueItems(Rule):
@@ -18,13 +29,11 @@ class UniqueItems(Rule):
         super().__init__(term, field_type, siblings)
         if term is not True:
             raise TermError(f"must be true or false, not {quoted(term)}")
-        items = siblings.get("items")
-        self._item_type = str(items.get("type")) if isinstance(items, Mapping) else "any"
-        self.needs_digits = self._item_type not in SCALAR
+        self._item_types = _types_of(siblings.get("items"))
+        self.needs_digits = any(each.name not in SCALAR for each in self._item_types)
 
     def _all_differ(self, items: list[Any]) -> bool:
-        field_types = [FIELD_TYPES.get(self._item_type, FIELD_TYPES["any"])]
-        return len(items) < 2 or len({key_among(field_types, item) for item in items}) == len(items)
+        return len(items) < 2 or len({key_among(self._item_types, item) for item in items}) == len(items)
 
     @classmethod
     def is_off(cls, term: Any) -> bool:
