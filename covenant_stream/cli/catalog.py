@@ -11,6 +11,7 @@ from covenant_stream.contract.wording import printable, quoted
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.manifests import Manifest, unknown_names
 from covenant_stream.evolution.sources import (
+    SCHEMA_SUFFIXES,
     Tree,
     contracts_in,
     distinct,
@@ -34,7 +35,10 @@ def note(text: str) -> None:
 
 def note_skipped(sources: Iterable[str]) -> None:
     for source in sources:
-        note(f"skipped {source}: it is not a contract")
+        if source.lower().endswith(SCHEMA_SUFFIXES):
+            note(f"skipped {source}: a schema counts only in a folder that has no other contract")
+        else:
+            note(f"skipped {source}: it is not a contract")
 
 
 def note_idle_flags(names: Collection[str], when: str) -> None:

@@ -19,10 +19,13 @@ from covenant_stream.contract.wording import printable
 from covenant_stream.errors import CovenantError
 from covenant_stream.evolution.manifests import Manifest, parse_manifest
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SCHEMA_SUFFIXES = (".avsc", ".proto")
+_SUFFIXES = (".yaml", ".yml", ".json", *SCHEMA_SUFFIXES)
 _MANIFEST, _CONTRACT, _OTHER = "manifest", "contract", "other"
 _PART = "part"
 """A file that belongs to a contract or a manifest."""
+_SCHEMA = "schema"
+"""An Avro or Protobuf file. Beside contracts it is only how their records are encoded."""
 Pair = tuple[Contract | None, Contract | None]
 
 
@@ -126,6 +129,8 @@ def _read_revision(spec: str) -> Tree:
 
 
 def _role(file: File) -> str:
+    if file.name.lower().endswith(SCHEMA_SUFFIXES):
+        return _SCHEMA
     document = parse_document(file.text, file.source, [])
     if not isinstance(document, Mapping):
         # An empty file is more likely a half-written contract than anything else.
@@ -144,8 +149,12 @@ def _role(file: File) -> str:
 
 
 def _roles(tree: Tree) -> list[tuple[File, str]]:
-    """A consumer's schema is a part, as is a file that a `$ref` names and that is no contract on its own."""
+    """A consumer's schema is a part, as is a file that another refers to and that is no contract alone."""
     roles = [(file, _role(file)) for file in tree.require()]
+    has_references = any("$ref" in file.text for file, role in roles if role == _CONTRACT)
+    if all(role != _CONTRACT for _, role in roles):
+        roles = [(file, _CONTRACT if role == _SCHEMA else role) for file, role in roles]
+        has_references = True
     consumers_own, referenced, whole = set(), set(), set()
 
     def named(file: File, names: Iterable[str | None]) -> set[str]:
@@ -153,7 +162,6 @@ def _roles(tree: Tree) -> list[tuple[File, str]]:
             posixpath.normpath(posixpath.join(posixpath.dirname(file.name), name)) for name in names if name
         }
 
-    has_references = any("$ref" in file.text for file, role in roles if role == _CONTRACT)
     for file, role in roles:
         # Whoever goes on to use the file reports what is wrong with it.
         with suppress(ContractError):
@@ -168,6 +176,8 @@ def _roles(tree: Tree) -> list[tuple[File, str]]:
 
 def _is_no_schema(file: File) -> bool:
     """Such a file stays in the run, even if a manifest names it as its schema by mistake."""
+    if file.name.lower().endswith(SCHEMA_SUFFIXES):
+        return False
     document = parse_document(file.text, file.source, [])
     marks = ("covenant", "consumer", "apiVersion", "dataset")
     return isinstance(document, Mapping) and any(key in document for key in marks)
@@ -178,7 +188,7 @@ def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
     roles = _roles(tree) if tree.is_folder else [(file, _CONTRACT) for file in tree.require()]
     return (
         [file for file, role in roles if role == _CONTRACT],
-        [file.source for file, role in roles if role == _OTHER],
+        [file.source for file, role in roles if role in (_OTHER, _SCHEMA)],
     )
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -168,3 +169,34 @@ def test_history_covers_every_file_while_the_contract_uses_it(write, git, commit
         "Do without it",
     ]
     assert "no such file" in past[0].problem and 'added: "y"' in past[2].changes[0].message
+
+
+def avro_record(*fields):
+    return json.dumps({"type": "record", "name": "Order", "fields": list(fields)})
+
+
+def test_a_folder_of_avro_schemas_is_compared_with_what_they_refer_to(cli, write):
+    for folder, symbols in (("old", ["A", "B"]), ("new", ["A"])):
+        write(f"{folder}/Order.avsc", avro_record({"name": "state", "type": "State"}))
+        write(f"{folder}/State.avsc", json.dumps({"type": "enum", "name": "State", "symbols": symbols}))
+    (review,) = cli("diff", "old", "new", "--format", "json").json
+    assert [change["path"].rpartition(".")[2] for change in review["changes"]] == ["state"]
+
+
+def test_a_folder_of_proto_files_is_compared_with_what_they_import(cli, write):
+    for folder, states in (("old", "A = 0; B = 1;"), ("new", "A = 0;")):
+        write(
+            f"{folder}/order.proto", 'syntax = "proto3"; import "state.proto"; message Order {State s = 1;}'
+        )
+        write(f"{folder}/state.proto", f'syntax = "proto3"; enum State {{{states}}}')
+    (review,) = cli("diff", "old", "new", "--format", "json").json
+    assert [change["path"].rpartition(".")[2] for change in review["changes"]] == ["s"]
+
+
+def test_a_schema_beside_a_contract_is_skipped_with_a_note(cli, write):
+    for folder in ("old", "new"):
+        write(f"{folder}/c.yaml", unowned_text())
+        write(f"{folder}/Order.avsc", avro_record({"name": folder, "type": "string"}))
+    done = cli("diff", "old", "new", "--format", "json")
+    assert summary(done) == [("c", "1.0.0", "1.0.0", 0)]
+    assert "skipped new/Order.avsc: a schema counts only" in done.err
