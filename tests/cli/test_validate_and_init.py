@@ -69,7 +69,7 @@ def test_a_failed_run_is_exit_2_with_its_cause(arguments, message):
 
 def test_a_folder_is_validated_without_its_manifests(tmp_path):
     assert "there is no contract in ." in covenant("validate", ".", cwd=tmp_path).err
-    (tmp_path / "reader.yaml").write_text("consumer: 1\nid: reader\nconsumes: []\n")
+    (tmp_path / "reader.yaml").write_text("consumer: 1\nid: reader\nconsumes: [{contract: other}]\n")
     (tmp_path / "good.yaml").write_text(contract_text("id: {type: string}"))
     (tmp_path / "more").mkdir()
     (tmp_path / "more/bad.yaml").write_text(contract_text("id: {type: integer, min: 2, max: 1}"))

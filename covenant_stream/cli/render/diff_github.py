@@ -1,8 +1,7 @@
 """A diff for a pull request: as GitHub Actions commands that annotate its lines, or as a Markdown comment."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from covenant_stream.cli.render.diff_text import (
@@ -14,6 +13,7 @@ from covenant_stream.cli.render.diff_text import (
     tally,
     trial_summary,
 )
+from covenant_stream.contract.markup import code, table
 from covenant_stream.contract.model import Contract
 from covenant_stream.contract.wording import counted, printable
 from covenant_stream.evolution.changes import BREAKING, INFO, RISKY, SEVERITIES, Change
@@ -73,14 +73,6 @@ def _escaped(text: str) -> str:
     return printable(text).replace("%", "%25")
 
 
-def code(text: str) -> str:
-    """Only in a code span do mentions, links, references and HTML all stay text."""
-    text = printable(text)
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " if "`" in text or not text or text != text.strip() else ""
-    return f"{fence}{padding}{text}{padding}{fence}"
-
-
 def render_markdown(reviews: Sequence[Review], trial: "Trial | None", fail_on: str) -> str:
     changed = [review for review in reviews if review.changes or review.required]
     verdict = "fails" if any(review.fails(fail_on) for review in reviews) else "passes"
@@ -108,14 +100,6 @@ def _within_limit(lines: Sequence[str]) -> Iterator[str]:
         yield line
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    yield ""
-    for cells in (header, ["---"] * len(header), *rows):
-        # Renderers disagree on a backslash before an escaped pipe, so the two are kept apart.
-        escaped = (cell.replace("\\|", "\\\N{ZERO WIDTH SPACE}|").replace("|", "\\|") for cell in cells)
-        yield f"| {' | '.join(escaped)} |"
-
-
 def _review(review: Review) -> Iterator[str]:
     yield f"\n### {code(review.contract.id)} {code(span(review))} ({tally(review)})"
     if review.required:
@@ -123,12 +107,12 @@ def _review(review: Review) -> Iterator[str]:
         yield from (f"{at}. {code(each.message)}" for at, each in enumerate(review.required, 1))
     worst_first = sorted(review.changes, key=lambda change: -SEVERITIES.index(change.severity))
     if worst_first:
-        yield from _table(
+        yield from table(
             ("Severity", "Felt by", "Path", "Change"),
             ((each.severity, each.impact, code(each.path), code(each.message)) for each in worst_first),
         )
     if review.impacted:
-        yield from _table(
+        yield from table(
             ("Severity", "Impacted consumer", "Through"),
             (
                 (each.severity, code(named(each.consumer)), ", ".join(map(code, each.fields or each.paths)))
@@ -156,5 +140,5 @@ def _trial(trial: "Trial") -> Iterator[str]:
         for cause in shift.causes
     ]
     if rows:
-        yield from _table(("Effect", "Field", "Rule", "Records", "Example"), rows)
+        yield from table(("Effect", "Field", "Rule", "Records", "Example"), rows)
     yield from (f"\nNote: {code(note)}" for note in sorted(trial.notes))
