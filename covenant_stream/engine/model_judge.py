@@ -40,7 +40,7 @@ class ModelJudge:
             return self.examine(rows, indexes, workload)
         doubtful = rows.unproved
         if self._fast_path and isinstance(rows, JsonRows):
-            doubtful = self._screen.doubtful(rows)
+            doubtful = self._screen.doubtful(doubtful, rows.read_roughly(doubtful))
         violations = self.record_check.check_rows(rows, doubtful, workload)
         self._screen.learn(len(doubtful) - len(violations))
         part = Part(self.scope, rows, indexes or range(rows.count), violations, workload=workload)

@@ -4,7 +4,7 @@ It is given a schema that only clean records pass. That schema need not pass the
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,6 @@ from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.pattern_spelling import to_ecma
 from covenant_stream.contract.rules.facets import Among, Bound, Digits, Facet, Matches, Size
 from covenant_stream.contract.types import NUMERIC, TEXTUAL
-from covenant_stream.engine.payload_rows import JsonRows
 
 Schema = dict[str, Any]
 
@@ -37,13 +36,12 @@ class Screen:
         self._is_valid: Callable[[Any], bool] | None = None
         self._clean_until_a_try = 0 if root.size > _LARGE_MODEL else _FIELDS_WORTH_A_TRY // root.size
 
-    def doubtful(self, rows: JsonRows) -> Sequence[int]:
-        """Those of the unproved rows that still need the exact check."""
-        unproved = rows.unproved
+    def doubtful(self, unproved: Sequence[int], records: Iterable[tuple[int, Any]]) -> Sequence[int]:
+        """Those of the unproved rows that still need the exact check. Their `records` are read on demand."""
         if self._clean_until_a_try > 0 or not unproved:
             return unproved
         is_valid = self._is_valid = self._is_valid or sure_test(self._root)
-        doubtful = [index for index, record in rows.read_roughly(unproved) if not is_valid(record)]
+        doubtful = [index for index, record in records if not is_valid(record)]
         if 2 * len(doubtful) > len(unproved):
             self._clean_until_a_try = _REST_AFTER_A_MISS * (len(unproved) - 1)
         return doubtful
