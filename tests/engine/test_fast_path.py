@@ -33,7 +33,7 @@ def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
     counts = sum((compare(seed, batches=8) for seed in range(60)), Counter())
     assert counts["proved"] > counts["records"] // 8
     assert counts["proved_after_mutation"] > 1500
-    assert counts["proved_in_change_events"] > 100
+    assert counts["proved_in_change_events"] > 300
     assert min(counts["under_checks"], counts["with_older_versions"]) > counts["records"] // 8
     assert counts["violating"] > counts["records"] // 4
 

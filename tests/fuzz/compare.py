@@ -140,6 +140,9 @@ def _compare(seed, batches):
         # Some shortcuts serve only a batch in which every record is regular.
         if number < 2 or number % 4 == 3:
             payloads = chance.choices(clean, k=BATCH)
+        if wrapped and chance.random() < 0.8:
+            # One such escape keeps a whole batch of change events from the prover.
+            payloads = [re.sub(rb"\\[u/]", b"u", payload) for payload in payloads]
         if chance.random() < 0.5:
             run = b"\n".join(payloads) + b"\n"
             (got, got_lines), (wanted, wanted_lines) = (
