@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 _AT_START_ONLY = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# Short, so that a bad byte further on has no say in how the other rows are read.
-_SAMPLE_BYTES = 64
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
+# It ends with its line, so that a bad byte in a later row has no say in how the others are read.
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff][^\r\n]{,62}[\r\n]?")
 
 
 class NotTextError(ValueError):
@@ -48,13 +47,13 @@ def utf8_blocks(
 
 
 def _detected(data: bytes, is_first: bool, legacy: str) -> str:
-    """Asks about the bytes from where ASCII ends, since a cell such as `MZ` would pass for a program."""
+    """Asks about a line from where ASCII ends, since a cell such as `MZ` would pass for a program."""
     import chardet
 
     beyond = None if is_first and b"\0" in data[:4] else _BEYOND_ASCII.search(data)
-    start = beyond.start() if beyond else 0
+    start, end = beyond.span() if beyond else (0, 64)
     found = chardet.detect(
-        data[start : start + _SAMPLE_BYTES],
+        data[start:end],
         include_encodings={"utf-8", legacy, *(_AT_START_ONLY if is_first and not start else ())},
         no_match_encoding=legacy,
         compat_names=False,
