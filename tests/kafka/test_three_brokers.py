@@ -48,7 +48,7 @@ def test_created_topics_take_after_the_raw_topic(brokers, cluster, start_worker)
     flags = ["--create-topics", "--trail-topic", f"{raw}.trail", "--exit-at-end"]
     worker = start_worker("-c", ORDERS, *topics.flags, *flags)
     assert worker.wait() == 0
-    Ledger(f"{raw}.replayed").prepare(cluster, topics.dead, cluster.topic(raw))
+    Ledger(f"{raw}.replayed").prepare(cluster, cluster.topic(topics.dead), cluster.topic(raw))
 
     for suffix in ("valid", "dead", "group.claims", "trail", "replayed"):
         settings = settings_of(brokers, f"{raw}.{suffix}")

@@ -68,5 +68,7 @@ class Assignment:
         self.positions = {number: end for number, end in self.positions.items() if number not in partitions}
 
     def close(self) -> None:
-        if self.claims:
-            self.claims.end_restore()
+        """The source revokes its partitions as it closes. By then the window may hold half a cycle."""
+        claims, self.claims = self.claims, None
+        if claims:
+            claims.end_restore()

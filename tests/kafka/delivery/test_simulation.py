@@ -342,7 +342,7 @@ def test_time_spent_judging_is_not_called_a_wait_for_kafka(tmp_path, monkeypatch
     world = World(0, False, tmp_path / "contract.yaml")
     worker, flushes = SimulatedWorker(world), itertools.count()
     judge, flush = worker.gate.judge, model.ModelProducer.flush
-    monkeypatch.setattr(worker.gate, "judge", lambda *both: world.sleep(20) or judge(*both))
+    monkeypatch.setattr(worker.gate, "judge", lambda *both, **more: world.sleep(20) or judge(*both, **more))
     # Each answer comes a moment late, so that every turn ends in a wait.
     monkeypatch.setattr(model.ModelProducer, "flush", lambda *both: next(flushes) % 2 or flush(*both))
     for _ in range(100):
