@@ -200,7 +200,7 @@ class Reader:
     def __init__(self, models: Sequence[Model], decoder_for: DecoderFor) -> None:
         self._decoder_for = decoder_for
         self._decoders = {id(model): decoder_for(model) for model in (None, *models)}
-        self._exact_digits = any(map(needs_exact_digits, models))
+        self._needing_digits = {id(model) for model in models if needs_exact_digits(model)}
         self._keep = len(models) > 1 or any(
             model.has_unique_keys
             or model.checks
@@ -218,10 +218,11 @@ class Reader:
         if id(model) not in self._decoders:
             self._decoders[id(model)] = self._decoder_for(model)
         if (decoder := self._decoders[id(model)]) is None:
-            return JsonRows(batch, self._exact_digits, self._keep)
+            return JsonRows(batch, bool(self._needing_digits), self._keep)
         if isinstance(batch, Lines):
             batch.drop_blanks(range(len(batch.payloads)))
             batch = Batch(batch.payloads, batch.origins)
         if isinstance(decoder, Unwrapper) and decoder.is_plain(batch):
-            return WrappedRows(batch, decoder, self._exact_digits, self._keep)
+            # As the decoder reads for this model, whatever the other models need.
+            return WrappedRows(batch, decoder, id(model) in self._needing_digits, self._keep)
         return DecodedRows(batch, decoder(batch))

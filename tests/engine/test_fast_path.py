@@ -22,6 +22,9 @@ from tests.support.cli import ROOT
 from tests.support.contracts import contract_of
 from tests.support.judging import judge_lines
 
+_ONE_MODEL_NEEDS_DIGITS = 87
+"""A seed of change events under two models, of which only one has a decimal."""
+
 
 def taught(contract, *lines, wrap=None):
     judge = wrap(Judge(contract)) if wrap else Judge(contract)
@@ -30,7 +33,7 @@ def taught(contract, *lines, wrap=None):
 
 
 def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
-    counts = sum((compare(seed, batches=8) for seed in range(60)), Counter())
+    counts = sum((compare(seed, batches=8) for seed in [*range(60), _ONE_MODEL_NEEDS_DIGITS]), Counter())
     assert counts["proved"] > counts["records"] // 8
     assert counts["proved_after_mutation"] > 1500
     assert counts["proved_in_change_events"] > 300
