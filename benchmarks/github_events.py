@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.pipe import Bench
 
-COPIES = 200
+COPIES = (200, 2000)
+"""Loading the schemas is half of the shorter run."""
 
 
 def one_schema(folder):
@@ -49,8 +50,12 @@ def main():
         folder = Path(name)
         schema, data = folder / "github.schema.json", folder / "github.ndjson"
         schema.write_text(json.dumps(one_schema(source)))
-        data.write_bytes((source / "examples.ndjson").read_bytes() * COPIES)
-        Bench(folder).gate("GitHub events", data, schema, json.loads(schema.read_text()), ["--no-unique"])
+        examples = (source / "examples.ndjson").read_bytes().splitlines(keepends=True)
+        for copies in COPIES:
+            with data.open("wb") as file:
+                file.writelines(examples * copies)
+            row = f"{len(examples) * copies:,} GitHub events"
+            Bench(folder).gate(row, data, schema, json.loads(schema.read_text()), ["--no-unique"])
 
 
 if __name__ == "__main__":
