@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from covenant_stream.cli.tuning import collect_seldom
 from covenant_stream.errors import CovenantError
 from covenant_stream.version import __version__
 
@@ -126,6 +127,7 @@ def _stand_in_for_closed_streams() -> None:
 
 
 def main() -> NoReturn:
+    collect_seldom()
     _stand_in_for_closed_streams()
     code = run(sys.argv[1:])
     try:

@@ -5,9 +5,12 @@ import gc
 _HEAP_SLACK_BYTES = 4 * 1024 * 1024
 
 
-def tune_for_throughput() -> None:
-    # Records hold no reference cycles, so frequent collections only walk live data.
-    gc.freeze()
+def collect_seldom() -> None:
+    """Modules live on and records hold no reference cycles, so frequent collections only walk live data."""
     gc.set_threshold(50_000, 20, 100)
+
+
+def tune_for_throughput() -> None:
+    gc.freeze()
     # Freeing one large block teaches glibc to keep batch-sized buffers, not to map fresh pages for each.
     bytes(_HEAP_SLACK_BYTES)

@@ -48,12 +48,11 @@ class Part:
 
     def outcome(self) -> PartOutcome:
         rows, indexes, scope, ceded = self.rows, self.indexes, self.scope, self.ceded
-        verdicts = [
-            Verdict(
-                indexes[index], found, found[0].blocks or _any_blocks(found), *rows.evidence(index), scope
-            )
-            for index, found in sorted(self.violations.items())
-        ]
+        violations, evidence, verdicts = self.violations, rows.evidence, []
+        for index in sorted(violations):
+            found, (payload, json) = violations[index], evidence(index)
+            blocked = found[0].blocks or _any_blocks(found)
+            verdicts.append(Verdict(indexes[index], found, blocked, payload, json, scope))
         if scope.contract.select:
             for violation in (each for verdict in verdicts for each in verdict.violations):
                 violation.model = scope.model.name

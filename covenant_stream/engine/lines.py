@@ -12,8 +12,8 @@ from covenant_stream.engine.reading import HEAD_BYTES, MAX_RECORD_BYTES, occurre
 from covenant_stream.engine.verdict import Outcome
 from covenant_stream.errors import CovenantError
 
-READ_BYTES = 120 * 1024
-"""A good size to feed: it stays in the cache, and below where malloc maps fresh pages for a buffer."""
+READ_BYTES = 480 * 1024
+"""A good size to feed: it stays in the cache, and repays the fixed cost of a batch."""
 _WRONG_STARTS = {
     codecs.BOM_UTF16_LE + b"{\0": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
     codecs.BOM_UTF16_BE + b"\0{": "is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`",
@@ -58,6 +58,8 @@ class Lines:
         blocked = [verdict.index for verdict in outcome.verdicts if verdict.blocked]
         if not (blocked and self.text):
             return self.text
+        if len(blocked) == len(self.payloads):
+            return b""
         passing = [*self.payloads, b""]
         for index in reversed(blocked):
             del passing[index]

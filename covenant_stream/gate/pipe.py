@@ -25,8 +25,6 @@ Result = TypeVar("Result")
 STDIN, STDOUT, STDERR = 0, 1, 2
 _IDLE_SECONDS = 0.1
 _DRAIN_SECONDS = 1.0
-_READ_BYTES_WITH_KEYS = 4 * READ_BYTES
-"""Asking the uniqueness window has a fixed cost for each batch."""
 
 
 class Pipe:
@@ -52,8 +50,7 @@ class Pipe:
     def run(self) -> None:
         """Until the input ends or a signal asks for a drain. Nothing that was read is held back."""
         self._probe.waiting_for = None
-        size = _READ_BYTES_WITH_KEYS if self._gate.window is not None else READ_BYTES
-        while not self._signals.stopping and self._step(size, _IDLE_SECONDS) is not False:
+        while not self._signals.stopping and self._step(READ_BYTES, _IDLE_SECONDS) is not False:
             pass
         if self._signals.stopping:
             self._drain()
@@ -115,11 +112,9 @@ class Pipe:
         lines, outcome = self._patiently(lambda: self._judge(run))
         judged_ms, render = now_ms(), gate.envelopes.render
         if self._dead_letters:
+            in_log = self._file_is_logged
             self._dead_letters.write(
-                [
-                    render(verdict, first_row + verdict.index, judged_ms, logged=self._file_is_logged)
-                    for verdict in outcome.verdicts
-                ]
+                [render(each, first_row + each.index, judged_ms, logged=in_log) for each in outcome.verdicts]
             )
         if self._reply_per_line:
             # A warned record's one reply is the record.

@@ -6,12 +6,14 @@ It raises `ValueError` for a leap second, the year 0 and a small `z`, and it kee
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from covenant_stream.contract.types import FIELD_TYPES
 
 moment = datetime.fromisoformat
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST: Callable[[Any], str] = itemgetter(-1)
 _UNREAD = (ValueError, TypeError)
 
 
@@ -27,8 +29,8 @@ def nanoseconds(timestamp: str) -> int:
 def timestamp_keys(timestamps: Sequence[str | None]) -> list[bytes | None]:
     """What the type's `key` gives for each of these valid timestamps."""
     try:
-        if set(map(len, filter(None, timestamps))) == {len("2026-01-01T00:00:00Z")}:
-            return [b"%d." % int(moment(text).timestamp()) if text else None for text in timestamps]
+        if all(timestamps) and "".join(map(_LAST, timestamps)) == "Z" * len(timestamps):
+            return _utc_keys(timestamps)
         return [
             b"%d.%b"
             % (
@@ -41,6 +43,17 @@ def timestamp_keys(timestamps: Sequence[str | None]) -> list[bytes | None]:
         ]
     except ValueError:
         return [FIELD_TYPES["timestamp"].key(text) if text else None for text in timestamps]
+
+
+def _utc_keys(timestamps: Sequence[Any]) -> list[bytes | None]:
+    # Imported here so that a contract without unique keys does not load NumPy.
+    import numpy as np
+
+    seconds = np.array(timestamps, "S19").astype("datetime64[s]").astype(np.int64).tolist()
+    keys: list[Any] = (b"%d. " * len(seconds) % tuple(seconds)).split()
+    if max(map(len, timestamps), default=0) > len("2026-01-01T00:00:00Z"):
+        return [key + text[20:-1].rstrip("0").encode() for key, text in zip(keys, timestamps, strict=True)]
+    return keys
 
 
 def maybe_late(values: Sequence[Any], arrivals: Sequence[int], limit_ms: int) -> list[int]:

@@ -120,7 +120,7 @@ class Prover:
     def learn(self, rows: Any, bad: Collection[int]) -> None:
         self._back_off -= len(rows.unproved)
         self._misses_until_sample -= len(rows.unproved)
-        if self._misses_until_sample > 0:
+        if self._misses_until_sample > 0 or len(bad) == len(rows.unproved):
             return
         clean = (rows.batch.payloads[index] for index in rows.unproved if index not in bad)
         if not (sample := list(islice(filter(None, clean), _SAMPLE_RECORDS))):
