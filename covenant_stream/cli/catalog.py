@@ -36,7 +36,7 @@ def note(text: str) -> None:
 def note_skipped(sources: Iterable[str]) -> None:
     for source in sources:
         if source.lower().endswith(SCHEMA_SUFFIXES):
-            note(f"skipped {source}: a schema counts only in a folder that has no other contract")
+            note(f"skipped {source}: name the file itself to use it as a contract")
         else:
             note(f"skipped {source}: it is not a contract")
 

@@ -25,7 +25,7 @@ _MANIFEST, _CONTRACT, _OTHER = "manifest", "contract", "other"
 _PART = "part"
 """A file that belongs to a contract or a manifest."""
 _SCHEMA = "schema"
-"""An Avro or Protobuf file. Beside contracts it is only how their records are encoded."""
+"""An Avro or Protobuf file. Beside contracts it may only be how their records are encoded."""
 Pair = tuple[Contract | None, Contract | None]
 
 
@@ -148,13 +148,15 @@ def _role(file: File) -> str:
     return _CONTRACT if "models" in document or translate(document, file.source) else _OTHER
 
 
-def _roles(tree: Tree) -> list[tuple[File, str]]:
+def _roles(tree: Tree, every_schema: bool = False) -> list[tuple[File, str]]:
     """A consumer's schema is a part, as is a file that another refers to and that is no contract alone."""
     roles = [(file, _role(file)) for file in tree.require()]
     has_references = any("$ref" in file.text for file, role in roles if role == _CONTRACT)
     if all(role != _CONTRACT for _, role in roles):
         roles = [(file, _CONTRACT if role == _SCHEMA else role) for file, role in roles]
         has_references = True
+    elif every_schema:
+        roles = [(file, _CONTRACT if role == _SCHEMA and _loads(file) else role) for file, role in roles]
     consumers_own, referenced, whole = set(), set(), set()
 
     def named(file: File, names: Iterable[str | None]) -> set[str]:
@@ -174,6 +176,14 @@ def _roles(tree: Tree) -> list[tuple[File, str]]:
     return [(file, _PART if file.name in parts and not _is_no_schema(file) else role) for file, role in roles]
 
 
+def _loads(file: File) -> bool:
+    try:
+        file.contract()
+    except CovenantError:
+        return False
+    return True
+
+
 def _is_no_schema(file: File) -> bool:
     """Such a file stays in the run, even if a manifest names it as its schema by mistake."""
     if file.name.lower().endswith(SCHEMA_SUFFIXES):
@@ -183,17 +193,20 @@ def _is_no_schema(file: File) -> bool:
     return isinstance(document, Mapping) and any(key in document for key in marks)
 
 
-def contract_files(tree: Tree) -> tuple[list[File], list[str]]:
-    """The contract files, and the sources of the files that belong to no contract or manifest."""
-    roles = _roles(tree) if tree.is_folder else [(file, _CONTRACT) for file in tree.require()]
+def contract_files(tree: Tree, every_schema: bool = False) -> tuple[list[File], list[str]]:
+    """The contract files, and the sources of the files that belong to no contract or manifest.
+
+    Avro and Protobuf files count if there is no other contract. With `every_schema`, all that load do.
+    """
+    roles = _roles(tree, every_schema) if tree.is_folder else [(file, _CONTRACT) for file in tree.require()]
     return (
         [file for file, role in roles if role == _CONTRACT],
         [file.source for file, role in roles if role in (_OTHER, _SCHEMA)],
     )
 
 
-def contracts_in(tree: Tree) -> Catalog:
-    files, skipped = contract_files(tree)
+def contracts_in(tree: Tree, every_schema: bool = False) -> Catalog:
+    files, skipped = contract_files(tree, every_schema)
     return Catalog({file.name: file.contract() for file in files}, skipped)
 
 
@@ -231,7 +244,10 @@ def pair_trees(old: Tree, new: Tree) -> tuple[list[Pair], list[str]]:
         raise CovenantError(
             f"{printable(old.spec)} and {printable(new.spec)} must both be files, or both be folders"
         )
-    before, after = (Catalog({}, []) if tree.files is None else contracts_in(tree) for tree in (old, new))
+    before, after = (
+        Catalog({}, []) if tree.files is None else contracts_in(tree, every_schema=True)
+        for tree in (old, new)
+    )
     if not before.contracts and not after.contracts:
         raise CovenantError(f"there is no contract in {printable(old.spec)} or {printable(new.spec)}")
     return pair_contracts(before.contracts, after.contracts), after.skipped

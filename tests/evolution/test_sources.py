@@ -193,10 +193,18 @@ def test_a_folder_of_proto_files_is_compared_with_what_they_import(cli, write):
     assert [change["path"].rpartition(".")[2] for change in review["changes"]] == ["s"]
 
 
-def test_a_schema_beside_a_contract_is_skipped_with_a_note(cli, write):
-    for folder in ("old", "new"):
-        write(f"{folder}/c.yaml", unowned_text())
-        write(f"{folder}/Order.avsc", avro_record({"name": folder, "type": "string"}))
+def test_a_schema_beside_a_contract_is_compared_too(cli, write):
+    for folder, kind in (("old", "int"), ("new", "string")):
+        write(f"{folder}/Order.avsc", avro_record({"name": "qty", "type": kind}))
+    write("new/c.yaml", unowned_text())
+    write("new/torn.avsc", "{")
     done = cli("diff", "old", "new", "--format", "json")
-    assert summary(done) == [("c", "1.0.0", "1.0.0", 0)]
-    assert "skipped new/Order.avsc: a schema counts only" in done.err
+    assert [each[:3] for each in summary(done)] == [("Order", "0.0.0", "0.0.0"), ("c", None, "1.0.0")]
+    assert (done.code, "skipped new/torn.avsc" in done.err) == (1, True)
+
+
+def test_diff_says_that_it_does_not_compare_field_numbers(cli, write):
+    for name, (qty, price) in (("old", (1, 2)), ("new", (2, 1))):
+        write(f"{name}.proto", f'syntax = "proto3"; message E {{int32 qty = {qty}; int32 price = {price};}}')
+    assert "field numbers and encodings were not compared" in cli("diff", "old.proto", "new.proto").err
+    assert "field numbers" not in cli("diff", "old.proto", "old.proto").err

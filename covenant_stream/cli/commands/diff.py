@@ -9,11 +9,19 @@ from covenant_stream.cli.flags.data import data_flags
 from covenant_stream.cli.flags.gate import cluster_flags, decoding_flags
 from covenant_stream.cli.render.diff_github import render_github, render_markdown
 from covenant_stream.cli.render.diff_text import render_text
+from covenant_stream.contract.documents import is_descriptor_set
 from covenant_stream.contract.findings import ContractError
 from covenant_stream.contract.wording import as_json, quoted
 from covenant_stream.evolution.manifests import Manifest
 from covenant_stream.evolution.review import Review, review
-from covenant_stream.evolution.sources import load_manifests, manifests_in, pair_trees, read_tree
+from covenant_stream.evolution.sources import (
+    SCHEMA_SUFFIXES,
+    Pair,
+    load_manifests,
+    manifests_in,
+    pair_trees,
+    read_tree,
+)
 
 if TYPE_CHECKING:
     from covenant_stream.evolution.trial import Trial
@@ -69,6 +77,7 @@ def command(
     folders = any(tree.is_folder for tree in trees)
     pairs, skipped = pair_trees(*trees)
     note_skipped(skipped)
+    _note_encodings(pairs)
     beside = manifests_in(trees[1], mixed=True) if trees[1].is_folder else []
     manifests = load_manifests(consumers) if consumers else beside or None
     contracts = [side for pair in pairs for side in pair if side]
@@ -99,6 +108,16 @@ def command(
     ):
         note("no consumers are known; --consumers PATH shows whom this affects")
     return int(any(each.fails(fail_on) for each in reviews))
+
+
+def _note_encodings(pairs: list[Pair]) -> None:
+    for old, new in pairs:
+        is_binary = new and (new.source.lower().endswith(SCHEMA_SUFFIXES) or is_descriptor_set(new.source))
+        if is_binary and old and new and (old.text, old.files) != (new.text, new.files):
+            note(
+                f"warning: {new.source} was compared by its decoded records. Its field numbers and "
+                "encodings were not compared: leave those to your registry's compatibility check"
+            )
 
 
 def _note_left_out(found: list[Manifest], used: list[Manifest]) -> None:
