@@ -203,7 +203,7 @@ def _compiled(sources: dict[str, str], known: Files) -> Files:
         except subprocess.TimeoutExpired:
             raise UnusableSchemaError("protoc took too long over it") from None
         if done.returncode:
-            complaint = done.stderr.decode(errors="replace").partition("\n")[0]
+            complaint = done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("sources/")
             raise UnusableSchemaError(f"it is not a valid Protobuf schema ({complaint})")
         compiled = FileDescriptorSet.FromString(Path(folder, "compiled").read_bytes())
     return {file.name: file for file in compiled.file}

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from covenant_stream.contract.integer_patterns import integers
 from covenant_stream.contract.loading import load_contract
 from covenant_stream.contract.pattern_syntax import parse_pattern
 from covenant_stream.engine import relations
@@ -46,7 +47,7 @@ def test_verdicts_are_the_same_with_the_fast_path_on_and_off():
     [
         (grammar, "CHARACTER", f"(?:{grammar.CHARACTER}{{1,2}})"),
         (grammar, "other_key", lambda names: grammar.STRING),
-        (scalars, "integers", lambda low, high: grammar.integers(low - 1, high)),
+        (scalars, "integers", lambda low, high: integers(low - 1, high)),
         (compiler, "_SCREEN", compiler._SCREEN.replace("pass", "continue")),
         (relations, "maybe_late", lambda values, arrivals, limit_ms: []),
         (keys, "timestamp_keys", lambda texts: [text and text.encode() for text in texts]),
@@ -67,7 +68,7 @@ def test_number_ranges_match_exactly_their_numbers():
     chance = random.Random(1)
     for _ in range(200):
         low, high = chance.randint(-1200, 1200), chance.randint(-1200, 1200)
-        matches = re.compile(grammar.integers(low, high) or "(?!)").fullmatch
+        matches = re.compile(integers(low, high) or "(?!)").fullmatch
         assert [n for n in range(-1300, 1300) if matches(str(n))] == list(range(low, high + 1))
         assert not any(map(matches, ["-0", "01", "", "-"]))
 

@@ -29,7 +29,7 @@ _KEYWORDS = {
     "pattern": "pattern",
     "allowed": "enum",
 }
-_JSON_TYPES = {"float": "number", "decimal": "number", "map": "object"}
+_JSON_TYPES = {"float": "number", "map": "object"}
 _SENSITIVE_TAGS = {"PII", "PRIVATE", "SENSITIVE"}
 
 
@@ -162,6 +162,8 @@ class Writer:
             schema |= {"type": "string", "pattern": f"^(?:{kind.text_pattern})$"}
         elif kind.classes:
             schema["type"] = _JSON_TYPES.get(kind.name, kind.name)
+        if kind.name == "decimal":
+            schema |= {"type": ["number", "string"], "pattern": _decimal_text(terms)}
         if terms.get("precision"):
             limit = 10 ** (terms["precision"] - terms["scale"])
             step = FIELD_TYPES["decimal"].read(f"1e-{terms['scale']}")
@@ -176,6 +178,16 @@ class Writer:
     def _or_null(self, node: Node) -> dict[str, Any]:
         schema = self._schema(node)
         return {"anyOf": [{"type": "null"}, schema]} if node.terms.get("nullable") else schema
+
+
+def _decimal_text(terms: Mapping[str, Any]) -> str:
+    """A decimal may come as text, to which JSON Schema's bounds do not apply."""
+    if not terms.get("precision"):
+        return r"^[-+]?[0-9]+(?:\.[0-9]+)?$"
+    whole, places = terms["precision"] - terms["scale"], terms["scale"]
+    before = f"0*[0-9]{{1,{whole}}}" if whole else "0+"
+    after = f"[0-9]{{1,{places}}}0*" if places else "0+"
+    return rf"^[-+]?{before}(?:\.{after})?$"
 
 
 def as_model(field: Terms, section: Section) -> Terms:

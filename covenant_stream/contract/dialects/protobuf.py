@@ -17,6 +17,7 @@ from covenant_stream.contract.dialects.schema_references import TooLargeError
 from covenant_stream.contract.dialects.translation import Translation
 from covenant_stream.contract.documents import is_descriptor_set
 from covenant_stream.contract.files import ContractFiles, FileError, MissingFileError
+from covenant_stream.contract.integer_patterns import integers
 from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import printable
 from covenant_stream.errors import UnusableSchemaError
@@ -67,7 +68,7 @@ def translate(translation: Translation, text: str) -> None:
     if not names:
         top.error(None, "the schema has no message")
         return
-    document.put("id", names[0] if len(names) == 1 else file_name.partition(".")[0] or "messages", top)
+    document.put("id", names[0], top)
     document.put("version", "0.0.0", top)
     document.put("select", {"schema_name": True} if len(names) > 1 else None, top)
     with suppress(TooLargeError):
@@ -92,6 +93,13 @@ def _imported(text: str, files: ContractFiles) -> dict[str, str]:
                 unseen += descriptors.imports_of(found[name])
             break
     return found
+
+
+def _key_pattern(terms: dict[str, Any]) -> str | None:
+    """A map's keys are decoded as text, whatever their type."""
+    if terms["type"] == "integer":
+        return f"^{integers(terms['min'], terms['max'])}$"
+    return "^(?:true|false)$" if terms["type"] == "boolean" else None
 
 
 def _by_number(serialized: bytes) -> list[tuple[int, Any]]:
@@ -147,9 +155,7 @@ class _Messages:
         section, tags = self._read_options(field)
         if descriptors.is_map(field):
             entry = field.message_type.fields_by_name
-            key = {"string": None, "boolean": "^(?:true|false)$", "integer": "^-?[0-9]+$"}[
-                _SCALARS[entry["key"].type]["type"]
-            ]
+            key = _key_pattern(_SCALARS[entry["key"].type])
             terms = {"type": "map", "json_schema": key and {"propertyNames": {"pattern": key}}}
             node = Node(section, terms, element=self._single(entry["value"], section))
         elif descriptors.is_repeated(field):

@@ -8,7 +8,7 @@ from covenant_stream.contract.sections import Section
 from covenant_stream.contract.wording import quoted
 
 _OURS = (
-    *("unique", "unique_together", "sensitive", "allowed", "min", "max"),
+    *("unique", "unique_together", "sensitive", "allowed", "nullable", "min", "max"),
     *("strict", "checks", "quality", "sla", "on_violation"),
 )
 

@@ -11,10 +11,11 @@ from typing import Any, Protocol
 
 import orjson
 
+from covenant_stream.contract.integer_patterns import either
 from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.rules.facets import Size
 from covenant_stream.engine.fast import grammar
-from covenant_stream.engine.fast.grammar import COLON, COMMA, either, listed
+from covenant_stream.engine.fast.grammar import COLON, COMMA, listed
 from covenant_stream.engine.fast.scalars import Seen, counted_span, scalar_layers
 
 _MOST_ORDERS = 32

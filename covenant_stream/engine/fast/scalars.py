@@ -11,6 +11,7 @@ from datetime import date, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from covenant_stream.contract.integer_patterns import either, integers, naturals
 from covenant_stream.contract.model import Field, type_of
 from covenant_stream.contract.pattern_syntax import parse_pattern
 from covenant_stream.contract.rules.facets import Among, Bound, Digits, Facet, Matches, Size
@@ -18,7 +19,6 @@ from covenant_stream.contract.types import NUMERIC
 from covenant_stream.contract.wording import as_json
 from covenant_stream.engine.compiler import compile_fields
 from covenant_stream.engine.fast import grammar
-from covenant_stream.engine.fast.grammar import either, integers, naturals
 from covenant_stream.engine.places import Place
 from covenant_stream.engine.reading import read_json
 

@@ -128,3 +128,12 @@ def within_precision(value):
     if isinstance(value, list):
         return list(map(within_precision, value))
     return value[:1] if isinstance(value, bytes) else value
+
+
+def test_a_decimal_is_judged_alike_inside_a_record_that_recurs():
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}
+    fields = [{"name": "p", "type": price}, {"name": "next", "type": ["null", "N"], "default": None}]
+    contract = load(json.dumps({"type": "record", "name": "N", "fields": fields}))
+    prices, right = (1.5, "1.50", "-99.990", "1.505", "100", 100, "x"), [True] * 3 + [False] * 4
+    assert passing(contract, [{"p": each} for each in prices]) == right
+    assert passing(contract, [{"p": 1, "next": {"p": each}} for each in prices]) == right

@@ -155,6 +155,7 @@ def test_a_policy_is_honoured():
         (wrapped({"min_length": 1}), "properties.f.min_length"),
         (wrapped({"requird": ["a"]}), "properties.f.requird"),
         (wrapped({"unique": True}), "properties.f.unique"),
+        (wrapped({"nullable": True}), "properties.f.nullable"),
         (wrapped({"format": "datetime"}), "properties.f.format"),
         (wrapped({"$ref": "#/n", "maximum": 1}, n={}, **{"$schema": DRAFT_7}), "properties.f.maximum"),
         (wrapped({}, policy="retain"), "policy"),

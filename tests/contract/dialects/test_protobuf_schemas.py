@@ -86,5 +86,17 @@ def test_rules_in_options_are_refused_by_name():
 
 
 def test_a_fault_has_the_name_and_line_of_its_file():
-    with pytest.raises(ContractError, match=r"row\.proto:2:"):
+    with pytest.raises(ContractError, match=r"\(row\.proto:2:"):
         parse_contract('syntax = "proto3";\nmessage {', "row.proto")
+
+
+def test_a_maps_integer_keys_keep_their_range():
+    contract = parse_contract('syntax = "proto3"; message M {map<int32, string> m = 1;}', "m.proto")
+    keys = (-(2**31), 2**31 - 1, 2**31, "x")
+    assert passing(contract, [{"m": {str(key): "a"}} for key in keys]) == [True, True, False, False]
+
+
+def test_a_message_added_after_the_first_keeps_the_id():
+    one = 'syntax = "proto3"; package shop; message Order {string id = 1;}'
+    ids = [parse_contract(text, "order.proto").id for text in (one, one + " message Item {}")]
+    assert ids == ["shop.Order", "shop.Order"]
