@@ -28,6 +28,8 @@ PRODUCING = {
     "message.max.bytes": 100_000_000,
     "queue.buffering.max.messages": 500_000,
     "retry.backoff.ms": 10,
+    # Records arrive in batches already, so waiting for more only adds latency.
+    "linger.ms": 1,
 }
 REFUSALS = {
     KafkaError.MSG_SIZE_TOO_LARGE,
