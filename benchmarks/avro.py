@@ -14,6 +14,7 @@ import fastavro
 
 from benchmarks import orders
 from benchmarks.harness import Run, in_turn, print_row, require_same
+from covenant_stream.cli.tuning import collect_seldom, tune_for_throughput
 from covenant_stream.clock import now_ms
 from covenant_stream.config.gate import GateOptions
 from covenant_stream.engine.batch import Batch, Origins
@@ -77,6 +78,9 @@ def main(count=200_000):
     with Registry() as registry, tempfile.TemporaryDirectory() as folder:
         prefix = registry.add(SCHEMA)
         payloads = [framed(prefix, order) for order in orders.records(count)]
+        # As the commands do. It holds for the peer too.
+        collect_seldom()
+        tune_for_throughput()
         for unique in (False, True):
             options = GateOptions(contract=orders.contract_file(folder, unique), schema_registry=registry.url)
             compare("Avro orders" + ", with unique" * unique, options, payloads)
