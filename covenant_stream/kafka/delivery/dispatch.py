@@ -74,8 +74,7 @@ class Dispatcher:
         self._refreshed_ms, self.raw_partitions = now_ms, raw.partitions
         for name in outputs:
             self._writer.fit_batches(self._topics[name].max_bytes)
-            if self._topics[name].partitions != self.raw_partitions:
-                self._writer.spread_by_key(name, self._topics[name].partitions)
+            self._writer.note_partitions(name, self._topics[name].partitions)
         grown = any(self._topics[name].partitions != topic.partitions for name, topic in known.items())
         if grown or raw_partitions not in (0, raw.partitions):
             # The producer would refuse the new partitions until its own next look at the cluster.

@@ -22,9 +22,9 @@ class FirstRows:
     calls `acknowledged` as soon as nothing is in flight, and sends what that gives back.
     """
 
-    def __init__(self, key_partitions: Mapping[str, int]) -> None:
-        """`key_partitions` has the partition count of each topic whose rows are placed by key."""
-        self._key_partitions = key_partitions
+    def __init__(self, partition_counts: Mapping[str, int]) -> None:
+        """`partition_counts` must have each topic whose rows are placed by key."""
+        self._partition_counts = partition_counts
         self._proven: defaultdict[str, set[int]] = defaultdict(set)
         self._in_flight: set[tuple[str, int]] = set()
         self._held: defaultdict[str, list[Outgoing]] = defaultdict(list)
@@ -34,8 +34,12 @@ class FirstRows:
     def waiting(self) -> bool:
         return bool(self._in_flight)
 
-    def admit(self, topic: str, rows: Iterable[Outgoing]) -> Iterator[Outgoing]:
+    def admit(self, topic: str, rows: Iterable[Outgoing]) -> Iterable[Outgoing]:
         """The rows that may be sent now."""
+        all_proven = len(self._proven[topic]) == self._partition_counts.get(topic)
+        return rows if all_proven else self._admit_each(topic, rows)
+
+    def _admit_each(self, topic: str, rows: Iterable[Outgoing]) -> Iterator[Outgoing]:
         proven = self._proven[topic]
         for row in rows:
             if row[2] in proven or (partition := self._partition_of(topic, row)) in proven:
@@ -61,4 +65,4 @@ class FirstRows:
 
     def _partition_of(self, topic: str, row: Outgoing) -> int:
         _, key, partition, *_ = row
-        return partition if partition >= 0 else murmur2(key or b"", self._key_partitions[topic])
+        return partition if partition >= 0 else murmur2(key or b"", self._partition_counts[topic])

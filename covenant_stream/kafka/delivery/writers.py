@@ -95,7 +95,7 @@ class Writer(ABC):
         self._waiting_since: float | None = None
         self._unacknowledged = 0
         self._source = source
-        self._key_partitions: dict[str, int] = {}
+        self._partition_counts: dict[str, int] = {}
         self._in_cycle = False
         self._producer: Any = None
         self._written: set[str] = set()
@@ -124,9 +124,9 @@ class Writer(ABC):
         """Have the next `reset` replace the producer."""
         self._needs_reopen = True
 
-    def spread_by_key(self, topic: str, partitions: int) -> None:
-        """Rows for this topic will leave the choice among its partitions to their keys."""
-        self._key_partitions[topic] = partitions
+    def note_partitions(self, topic: str, partitions: int) -> None:
+        """Needed before any row leaves the choice among a topic's partitions to its key."""
+        self._partition_counts[topic] = partitions
 
     def send_held(self) -> None:  # noqa: B027 - only `AtLeastOnce` holds rows
         """Send the rows that `write` held back, if their turn has come. `flush` does so too."""
@@ -239,7 +239,7 @@ class AtLeastOnce(Writer):
     def reset(self) -> None:
         if self._in_cycle or self._needs_reopen:
             self._reopen({}, {"enable.gapless.guarantee": True})
-            self._first_rows = FirstRows(self._key_partitions)
+            self._first_rows = FirstRows(self._partition_counts)
             self._in_cycle = False
 
     def begin(self) -> None:
