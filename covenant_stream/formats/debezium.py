@@ -146,14 +146,26 @@ class JsonChangeDecoder(ChangeDecoder, Unwrapper):
     def is_plain(self, batch: Batch) -> bool:
         names = {name for headers in filter(None, batch.headers or ()) for name, _ in headers}
         text = b"".join(filter(None, batch.payloads))
-        return VALUE_HEADER not in names and not any(mark in text for mark in self._placeholder_marks)
+        return VALUE_HEADER not in names and not self._may_hold_a_placeholder(text)
+
+    def _may_hold_a_placeholder(self, text: bytes) -> bool:
+        """An escape could hide one, and an array has many spellings. A single byte is quickest to find."""
+        return (
+            any(mark in text for mark in self._text_marks)
+            or (b"\\" in text and (rb"\u" in text or rb"\/" in text))
+            or (b"[" in text and self._array_start.search(text) is not None)
+        )
 
     @cached_property
-    def _placeholder_marks(self) -> list[bytes]:
-        """Some of these bytes are in every placeholder. An escape could hide one."""
-        texts, containers = self._placeholders
-        marks = {as_json(each).encode().strip(b'"[]') for each in (*texts, *containers)} | {rb"\u", rb"\/"}
+    def _text_marks(self) -> list[bytes]:
+        marks = {as_json(each).encode().strip(b'"') for each in self._placeholders[0]}
         return [mark for mark in marks if not any(other in mark for other in marks - {mark})]
+
+    @cached_property
+    def _array_start(self) -> re.Pattern[bytes]:
+        firsts = [each[0] for each in self._placeholders[1] if type(each) is list and each]
+        texts = [re.escape(as_json(first).encode()) for first in firsts if type(first) is str]
+        return re.compile(rb"\[\s*+(?:%b)" % b"|".join([rb"[-0-9]", *texts]))
 
     def add_proved(self, decoded: Decoded, events: list[Any], batch: Batch) -> None:
         replacing, headers = list(decoded.replacing), batch.headers or [None] * len(events)

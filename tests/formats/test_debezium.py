@@ -300,3 +300,13 @@ def test_a_public_change_stream(corpus):
     blocked = {json.loads(each.json)["id"]: each.violations for each in reading.outcome(*products).verdicts}
     assert {key: [each.rule for each in found] for key, found in blocked.items()} == {109: ["max"]}
     assert len(products) == 16
+
+
+def test_a_placeholder_of_bytes_with_spaces_is_seen_after_many_clean_events(tmp_path):
+    (contract := tmp_path / "c.yaml").write_text(
+        contract_text("body: {type: array, items: {type: integer}}, id: {type: integer}")
+    )
+    bodies = [[1, 2]] * 10_000 + [list(UNAVAILABLE.encode())]
+    lines = b"".join(event("u", {"body": body, "id": 1}) + b"\n" for body in bodies)
+    done = covenant("gate", "-c", contract, "--envelope", "debezium", stdin=lines)
+    assert "1 check skipped" in done.err
