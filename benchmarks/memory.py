@@ -11,6 +11,8 @@ from benchmarks.harness import COVENANT, chosen_rows, measure, require_same
 from benchmarks.shipments import contract_text
 from tests.support.kafka_broker import Broker
 from tests.support.kafka_client import Kafka
+from tests.support.registry_events import framed_avro
+from tests.support.registry_server import Registry
 
 CAP_MB = 250
 
@@ -43,7 +45,7 @@ class Cases:
         self._run(name, ["gate", "--dlq", os.devnull, "--stats", self._stats], fields, self._data)
         self._require_counts(name, counts)
 
-    def _worker(self, name, values, fields, counts, partitions=1, **producing):
+    def _worker(self, name, values, fields, counts, partitions=1, reading=(), **producing):
         if self._kafka is None:
             shared = os.environ.get("COVENANT_TEST_BROKERS")
             self._kafka = Kafka(
@@ -57,7 +59,7 @@ class Cases:
             producer.produce(topics.raw, value, partition=number % partitions)
         producer.flush()
         flags = ["--http", "127.0.0.1:0", "--exit-at-end", "--stats", self._stats]
-        self._run(name, ["worker", *topics.flags, *flags], fields)
+        self._run(name, ["worker", *topics.flags, *flags, *reading], fields)
         self._require_counts(name, counts)
         for deletion in self._kafka.admin.delete_topics([topics.raw, topics.valid, topics.dead]).values():
             deletion.result()
@@ -95,8 +97,29 @@ class Cases:
         )
         self._worker(name, values, _STRINGS, (rows, 0, 0), 64, **{"compression.type": "zstd"})
 
+    def avro(self, name):
+        """Two records of 900 kB, full of empty records: 14 million are refused, and 300,000 pass."""
+        empty = {"type": "record", "name": "Empty", "fields": []}
+        members = [{"name": "a", "type": {"type": "array", "items": empty}}, {"name": "b", "type": "string"}]
+        schema = {"type": "record", "name": "Row", "fields": members}
+        with Registry() as registry:
+            values = [
+                framed_avro(registry, schema, {"a": [{}] * count, "b": "x" * 900_000})
+                for count in (14_000_000, 300_000)
+            ]
+            self._worker(name, values, _OBJECTS, (2, 1, 1), reading=["--schema-registry", registry.url])
+
+    def protobuf(self, name):
+        """20 records of 38 kB, whose empty messages fill with nearly a million defaults in each."""
+        members = "".join(f"int32 f{number} = {number};" for number in range(1, 48))
+        source = f'syntax = "proto3"; message Row {{ repeated Item a = 1; }} message Item {{ {members} }}'
+        with Registry() as registry:
+            values = [registry.add(source, "PROTOBUF") + b"\0" + b"\n\0" * 19_000] * 20
+            self._worker(name, values, _OBJECTS, (20, 0, 0), reading=["--schema-registry", registry.url])
+
 
 _STRINGS = {"a": {"type": "array", "items": {"type": "string"}}}
+_OBJECTS = {"a": {"type": "array", "required": True, "items": {"type": "object"}}}
 
 
 def _required(count):
@@ -110,6 +133,8 @@ ROWS = {
     "most-values": Cases.most_values,
     "worker": Cases.worker,
     "zstd": Cases.zstd,
+    "avro": Cases.avro,
+    "protobuf": Cases.protobuf,
 }
 
 

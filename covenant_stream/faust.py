@@ -16,7 +16,6 @@ from covenant_stream.gate.gate import Gate
 from covenant_stream.kafka.client.cluster import Topic
 from covenant_stream.kafka.client.records import Outgoing, Records
 from covenant_stream.kafka.delivery.dispatch import Dispatcher
-from covenant_stream.kafka.delivery.writers import Writer
 from covenant_stream.unique.window import DurableWindow
 
 __all__ = ["add_gate"]
@@ -59,13 +58,19 @@ def add_gate(
 
 
 class _Outbox:
-    """Takes the place of a `Writer`, to keep the dispatcher's rows for Faust's producer."""
+    """A `Sink` that keeps the dispatcher's rows for Faust's producer."""
 
     def __init__(self) -> None:
         self.rows: list[tuple[str, Outgoing]] = []
 
-    def fit_batches(self, _max_bytes: int | None) -> None:
+    def fit_batches(self, max_bytes: int | None) -> None:
         """Faust sizes its own batches."""
+
+    def note_partitions(self, topic: str, partitions: int) -> None:
+        """Faust chooses each row's partition."""
+
+    def renew(self) -> None:
+        """Faust owns its producer."""
 
     def write(self, topic: str, rows: Iterable[Outgoing]) -> None:
         self.rows += ((topic, row) for row in rows)
@@ -80,7 +85,7 @@ class _GateAgent:
         limit = app.conf.producer_max_request_size
         # Partitions are left to Faust's partitioner, so their number does not matter.
         self._dispatcher = Dispatcher(
-            cast(Writer, self._outbox), lambda name: Topic(name, 1, max_bytes=limit), raw, valid, dead
+            self._outbox, lambda name: Topic(name, 1, max_bytes=limit), raw, valid, dead
         )
         self._dispatcher.refresh_limits(now_ms())
         self._partitions: set[int] = set()

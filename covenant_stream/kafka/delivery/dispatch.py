@@ -11,8 +11,8 @@ from covenant_stream.engine.verdict import Verdict
 from covenant_stream.errors import CovenantError, UnavailableError
 from covenant_stream.kafka.client.cluster import Topic
 from covenant_stream.kafka.client.records import Outgoing, PartitionOffset, Records
-from covenant_stream.kafka.delivery.ports import Refused
-from covenant_stream.kafka.delivery.writers import SIZE_ADVICE, Writer
+from covenant_stream.kafka.delivery.ports import Refused, Sink
+from covenant_stream.kafka.delivery.writers import SIZE_ADVICE
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Dispatcher:
 
     def __init__(
         self,
-        writer: Writer,
+        writer: Sink,
         describe: Callable[[str], Topic],
         raw: str,
         valid: str,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from covenant_stream.clock import now_ms
 from covenant_stream.errors import Pending
-from covenant_stream.kafka.client.records import Records
+from covenant_stream.kafka.client.records import Outgoing, Records
 
 
 class Checkpoint(NamedTuple):
@@ -86,6 +86,18 @@ class Source(Protocol):
 
     def transactional_offsets(self, checkpoints: Checkpoints) -> tuple[Any, Any]:
         """The offsets and the proof of membership that a transaction takes. May raise `Interrupted`."""
+
+
+class Sink(Protocol):
+    """Takes the dispatcher's rows, and hears what it learns of their topics. `Writer` explains each call."""
+
+    def write(self, topic: str, rows: Iterable[Outgoing]) -> None: ...
+
+    def fit_batches(self, max_bytes: int | None) -> None: ...
+
+    def note_partitions(self, topic: str, partitions: int) -> None: ...
+
+    def renew(self) -> None: ...
 
 
 class Restore(Protocol):
