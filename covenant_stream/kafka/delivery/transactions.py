@@ -13,6 +13,7 @@ from covenant_stream.kafka.delivery.ports import Checkpoints, Clock, Interrupted
 from covenant_stream.kafka.delivery.writers import RAISED, WAIT_SECONDS, OpenProducer, Writer, error_in
 
 _OFFSETS_SECONDS = 10.0
+_CLOSING_SECONDS = 5.0
 
 
 class ExactlyOnce(Writer):
@@ -29,6 +30,7 @@ class ExactlyOnce(Writer):
         super().__init__(open_producer, source, clock)
         self._transactional_id = transactional_id
         self._initialised = False
+        self._reopened_at = 0.0
         self._sending: Future[object] | None = None
 
     def reset(self) -> None:
@@ -44,7 +46,7 @@ class ExactlyOnce(Writer):
             self._reopen(
                 {"transaction.timeout.ms": TRANSACTION_MS}, {"transactional.id": self._transactional_id}
             )
-            self._initialised = False
+            self._initialised, self._reopened_at = False, self._clock.monotonic()
         if not self._initialised:
             self._initialise()
         self._undelivered.clear()
@@ -117,6 +119,10 @@ class ExactlyOnce(Writer):
             raise self._diagnose(error_in(failure)) from failure
 
     def _initialise(self) -> None:
+        # Closing aborts the old transaction and may then take a new epoch, which would fence this producer.
+        may_wait = self._clock.monotonic() - self._reopened_at < _CLOSING_SECONDS
+        if may_wait and wait(self._closing, WAIT_SECONDS).not_done:
+            raise Pending("waiting for the last producer to close")
         try:
             self._producer.init_transactions(1.0)
         except RAISED as failure:

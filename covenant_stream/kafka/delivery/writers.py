@@ -98,6 +98,7 @@ class Writer(ABC):
         self._partition_counts: dict[str, int] = {}
         self._in_cycle = False
         self._producer: Any = None
+        self._closing: list[Future[Any]] = []
         self._written: set[str] = set()
         self._undelivered: dict[KafkaError, Message] = {}
         self._batch_bytes = _BATCH_BYTES
@@ -162,7 +163,8 @@ class Writer(ABC):
         """Drops whatever is still queued."""
         if self._producer is not None:
             producer, self._producer = self._producer, None
-            wait([discard(producer)], WAIT_SECONDS)
+            self._closing = [discard(producer)]
+            wait(self._closing, WAIT_SECONDS)
 
     def _count_unacknowledged(self, seconds: float) -> int:
         try:
